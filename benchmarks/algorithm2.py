@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from permeq_codegen import load
 from permeq_codegen.core import Op, Pattern
-from permeq_codegen.schedule import plan
-from permeq_codegen.selection import select
+from permeq_codegen.program.schedule import plan
+from permeq_codegen.spec.selection import select
 
 
 class Algorithm2(nn.Module):

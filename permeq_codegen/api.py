@@ -6,7 +6,8 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from .spec import layer_spec
+from .products.layer import layer_file
+from .vendoring.header import stamped
 
 
 def generate(k1: int, k2: int, **options: Any) -> str:
@@ -16,7 +17,7 @@ def generate(k1: int, k2: int, **options: Any) -> str:
     max_transfer, basis, symmetric, layout, tuned, class_name and line_length.
     A bad value raises PermeqError, which is a ValueError.
     """
-    return layer_spec(k1, k2, **options).render()
+    return stamped(layer_file(k1, k2, **options))
 
 
 def load(k1: int, k2: int, **options: Any) -> ModuleType:

@@ -5,7 +5,8 @@ from functools import cache
 import torch
 
 from permeq_codegen.api import import_source
-from permeq_codegen.commands.rlc import product
+from permeq_codegen.cli.rlc import product
+from permeq_codegen.vendoring.header import stamped
 
 # Name: (data, order, class)
 KINDS = {
@@ -26,7 +27,7 @@ def order_of(kind):
 
 @cache
 def source(kind):
-    return product(KINDS[kind][0], order=order_of(kind)).render()
+    return stamped(product(KINDS[kind][0], order=order_of(kind)))
 
 
 def module(kind):

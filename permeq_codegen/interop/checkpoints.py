@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from ..core import Op, parse_ops
+from ..core.listing import some
 from ..errors import PermeqError
-from ..listing import some
-from ..options import choice
+from ..spec.options import choice
 from .convert import assign
 from .form import Form, layer_form
 from .peers import PEERS, Layer, Peer

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from ..core import Op, Symmetry, bell, orbit_expansion, representative
+from ..core.listing import some
 from ..errors import PermeqError
-from ..listing import some
-from ..options import whole_number
-from ..selection import MAX_OPS
+from ..spec.options import whole_number
+from ..spec.selection import MAX_OPS
 from .form import Form, layer_form, mean, plain_sum
 
 # Scales are ratios of small polynomials in n. One that is the same at both of

@@ -14,7 +14,7 @@ from .behaviour import (
     check_masks,
 )
 from .structure import check_completeness, check_interface, check_ops
-from .subject import Failure, NotALayer, Subject, read_source
+from .subject import CommandReader, Failure, NotALayer, Subject, read_source
 
 _CHECKS = {
     "ops": check_ops,
@@ -36,11 +36,11 @@ class Result:
         return f"{'ok' if self.passed else 'FAIL':<4}  {self.check:<12}  {self.detail}"
 
 
-def verify(path: Path) -> Iterator[Result]:
+def verify(path: Path, read_command: CommandReader) -> Iterator[Result]:
     """Run the file at `path`, then each check. The same file gives the same results."""
     source = read_source(path)
     try:
-        subject = Subject.load(path, source)
+        subject = Subject.load(path, source, read_command)
         yield Result("interface", True, check_interface(subject))
     except NotALayer:
         raise

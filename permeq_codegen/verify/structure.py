@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 
 from ..core import Op, bell, representative, symmetric_ops
+from ..core.listing import some
 from ..core.symmetry import symmetric_counts
-from ..listing import some
-from ..selection import MAX_OPS
+from ..spec.selection import MAX_OPS
 from .definition import Definition, symmetrised
 from .subject import Failure, Subject, differs
 

@@ -1,6 +1,5 @@
 """The file under test, and calling it in the same way whatever its options."""
 
-import shlex
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,16 +8,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import click
 import torch
 from torch import Tensor
 
-from ..commands import layer as layer_command
 from ..core import Op, parse_op
 from ..errors import PermeqError
-from ..header import Header, read_header
-from ..spec import LayerSpec
+from ..spec.layer import LayerSpec
+from ..vendoring.header import Header, read_header
 from .definition import Definition, symmetrised
+
+CommandReader = Callable[[str], LayerSpec | None]
 
 
 class Failure(Exception):
@@ -46,9 +45,10 @@ class Subject:
     module: Any
     cls: Any
     header: Header | None
+    read_command: CommandReader
 
     @classmethod
-    def load(cls, path: Path, source: str) -> "Subject":
+    def load(cls, path: Path, source: str, read_command: CommandReader) -> "Subject":
         # Compiled from the text, so that no cached bytecode is read or left behind.
         module = sys.modules["permeq_verified"] = ModuleType("permeq_verified")
         module.__file__ = str(path)
@@ -64,22 +64,14 @@ class Subject:
                 isinstance(value, type) and value.__module__ == module.__name__
             )
             if defined_here and hasattr(value, "op_names"):
-                return cls(module, value, header)
+                return cls(module, value, header, read_command)
         reason = "it defines no class with op_names"
         raise Failure(reason) if header else NotALayer(path, reason)
 
     @cached_property
     def promised(self) -> LayerSpec | None:
         """The options in the header's command, if this version can read them."""
-        if self.header is None:
-            return None
-        try:
-            words = shlex.split(self.header.command)[1:]
-            options = layer_command.command.make_context("layer", words).params
-            del options["output"], options["force"]
-            return layer_command.product(**options)
-        except (click.ClickException, ValueError):
-            return None
+        return self.read_command(self.header.command) if self.header else None
 
     @cached_property
     def definition(self) -> Definition:

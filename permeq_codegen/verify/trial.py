@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..listing import some
+from ..core.listing import some
 from .subject import Failure, Subject, differs
 
 _INPUTS, _OUTPUTS = 2, 3

@@ -1,0 +1,1 @@
+"""A program as text, with one folder for each target."""

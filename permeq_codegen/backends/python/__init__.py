@@ -1,0 +1,1 @@
+"""What every back end that writes Python shares."""

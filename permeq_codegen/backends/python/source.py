@@ -1,0 +1,75 @@
+"""What all generated Python shares: wrapped prose, black, and the class name."""
+
+import ast
+import builtins
+import re
+import textwrap
+
+from ...errors import PermeqError
+
+CLASS_SLOT = "_ClassName_"  # stands in until the real name is known not to collide
+
+
+def format_python(source: str, line_length: int) -> str:
+    """`source` as black leaves it, with overlong prose wrapped as well."""
+    import black
+
+    mode = black.Mode(line_length=line_length)
+    return _wrap_prose(black.format_str(source, mode=mode), line_length)
+
+
+def wrap(text: str, width: int, first: str = "", rest: str | None = None) -> list[str]:
+    """Lines of at most `width`, broken at spaces only, after the given prefixes."""
+    return textwrap.wrap(
+        text,
+        width,
+        initial_indent=first,
+        subsequent_indent=first if rest is None else rest,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _wrap_prose(source: str, width: int) -> str:
+    """black leaves long comment and docstring lines alone, so break them here."""
+    lines = []
+    in_docstring = False
+    for line in source.splitlines():
+        text = line.lstrip()
+        indent = line[: len(line) - len(text)]
+        is_prose = in_docstring or text.startswith('"""')
+        if is_prose and text.count('"""') == 1:
+            in_docstring = not in_docstring
+        if len(line) <= width:
+            lines.append(line)
+        elif is_prose:
+            lines += wrap(text, width, indent)
+        elif text.startswith("# "):
+            lines += wrap(text[2:], width, indent + "# ")
+        else:
+            lines.append(line)
+    return "\n".join(lines) + "\n"
+
+
+def check_class_name(class_name: str, source: str) -> None:
+    """Refuse a name that `source`, rendered with another class name, already uses."""
+    taken = hasattr(builtins, class_name) or class_name.startswith("__")
+    if not taken and re.search(rf"\b{re.escape(class_name)}\b", source):
+        taken = class_name in _names(ast.parse(source))
+    if taken:
+        raise PermeqError(
+            f"class-name {class_name!r} collides with a name that Python or the "
+            "generated file already uses; choose another"
+        )
+
+
+def _names(tree: ast.AST) -> set[str]:
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            names.add(node.id)
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+            names.add(node.name)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name.partition(".")[0])
+    return names

@@ -1,0 +1,78 @@
+"""`permeq-gen explain --k1 3 --k2 3`, or `permeq-gen explain 'aab->bc'`."""
+
+from collections.abc import Callable
+from string import ascii_lowercase
+from typing import Any
+
+import click
+
+from ..core import parse_ops
+from ..errors import PermeqError
+from ..spec.selection import select
+from .options import Function, selection_options
+from .output import print_text
+
+_SIZES = ("n", "batch", "channels", "in_channels", "out_channels")
+
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # Spaces in a name are ignored, and one keeps "->aa" from being an option.
+        spaced = [f" {word}" if word.startswith("->") else word for word in args]
+        return super().parse_args(ctx, spaced)
+
+
+def _size_option(name: str, text: str) -> Callable[[Function], Function]:
+    return click.option(name, type=click.IntRange(1, 10**9), metavar="N", help=text)
+
+
+@click.command("explain", cls=_Command)
+@click.argument("op", nargs=-1, metavar="[OP]")
+@selection_options(required=False)
+@_size_option("--n", "Give the costs as numbers, for this many entities.")
+@_size_option("--batch", "Samples in a batch. Default: 1.")
+@_size_option("--channels", "Channels, both in and out. Default: 1.")
+@_size_option("--in-channels", "Input channels. Default: --channels.")
+@_size_option("--out-channels", "Output channels. Default: --channels.")
+def command(op: tuple[str, ...], **options: Any) -> None:
+    """Show a layer's counts, shared sums, schedule and cost, or one op.
+
+    \b
+    permeq-gen explain --k1 4 --k2 4 --n 12 --batch 8 --channels 32
+    permeq-gen explain 'aab->bc'
+    permeq-gen explain '{1,4},{2,3}' --k1 2 --k2 2
+    """
+    sizes = {name: size for name in _SIZES if (size := options.pop(name))}
+    if op and sizes:
+        raise PermeqError(
+            "--n, --batch and the channel options size a layer, not one op: "
+            "leave them out, or give --k1 and --k2 in place of the op"
+        )
+    print_text(_ops_text(" ".join(op), options) if op else _layer_text(sizes, options))
+
+
+def _layer_text(sizes: dict[str, int], options: dict[str, Any]) -> str:
+    if options["k1"] is None or options["k2"] is None:
+        raise PermeqError("give both --k1 and --k2, or an op such as 'ab->ba'")
+    if sizes and "n" not in sizes:
+        raise PermeqError("the costs as numbers need --n, the number of entities")
+    selection = select(**options)
+
+    from ..products.explain.figures import Sizes
+    from ..products.explain.layer import explain_layer
+
+    if channels := sizes.pop("channels", None):
+        sizes = {"in_channels": channels, "out_channels": channels, **sizes}
+    return explain_layer(selection, Sizes(**sizes) if sizes else None)
+
+
+def _ops_text(names: str, options: dict[str, Any]) -> str:
+    from ..products.explain.op import explain_op
+
+    ops = parse_ops(names, options["k1"], options["k2"])
+    if not ops:
+        raise PermeqError(f"{names!r} names no op; write one such as 'ab->ba'")
+    if any(len(op.roles) > len(ascii_lowercase) for op in ops):
+        raise PermeqError("an op can have at most 26 variables, one for each letter")
+    layers = (select(**{**options, "k1": op.k1, "k2": op.k2}) for op in ops)
+    return "\n".join(map(explain_op, ops, layers))

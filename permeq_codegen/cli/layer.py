@@ -1,0 +1,29 @@
+"""`permeq-gen --k1 3 --k2 3 -o layer.py`, the main command."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..products.layer import layer_file
+from .options import line_length_option, selection_options, tuned_option
+from .output import deliver, output_options
+
+product = layer_file
+
+
+@click.command("layer")
+@selection_options()
+@click.option(
+    "--layout",
+    default="channels-last",
+    metavar="LAYOUT",
+    help="channels-last (the default) or channels-first.",
+)
+@tuned_option
+@click.option("--class-name", metavar="NAME", help="Default: PermEq<k1>to<k2>.")
+@line_length_option
+@output_options
+def command(output: Path | None, force: bool, **options: Any) -> None:
+    """Write a layer as a standalone PyTorch file (the default command)."""
+    deliver(layer_file(**options), output, force)

@@ -1,0 +1,72 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from ..spec.options import DEFAULT_LINE_LENGTH
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def _none_if_absent(
+    context: click.Context, parameter: click.Parameter, value: tuple[str, ...]
+) -> tuple[str, ...] | None:
+    return value or None
+
+
+def selection_options(required: bool = True) -> Callable[[Function], Function]:
+    """The keyword arguments of `selection.select`."""
+    op_list: dict[str, Any] = {
+        "metavar": "LIST",
+        "multiple": True,
+        "callback": _none_if_absent,
+    }
+    return together(
+        click.option("--k1", type=int, required=required, help="Order of the input."),
+        click.option("--k2", type=int, required=required, help="Order of the output."),
+        click.option(
+            "--ops", help="Keep only these ops: 'ab->ab,ab->ba' or @file.", **op_list
+        ),
+        click.option("--exclude-ops", help="Leave these ops out.", **op_list),
+        click.option(
+            "--max-transfer",
+            type=int,
+            metavar="K",
+            help="Keep the ops with at most K transfer variables.",
+        ),
+        click.option(
+            "--basis",
+            default="diagram",
+            metavar="diagram|orbit",
+            help="Variables range freely (diagram, the default) or are distinct.",
+        ),
+        click.option(
+            "--symmetric",
+            metavar="input|output|both",
+            help="Keep one of the ops that coincide on symmetric tensors.",
+        ),
+    )
+
+
+tuned_option = click.option(
+    "--tuned", is_flag=True, help="Use every speed trick, at some cost in readability."
+)
+
+line_length_option = click.option(
+    "--line-length",
+    type=int,
+    default=DEFAULT_LINE_LENGTH,
+    show_default=True,
+    help="Format the code to this width.",
+)

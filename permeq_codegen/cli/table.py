@@ -1,0 +1,45 @@
+"""`permeq-gen table --k1 2 --k2 2 -o table.tex`."""
+
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from ..products.table.spec import DEFAULT_COLUMNS, Column, table_spec
+from .options import selection_options
+from .output import deliver, output_options
+
+product = table_spec
+
+
+@click.command("table")
+@selection_options()
+@click.option(
+    "--format",
+    metavar="FORMAT",
+    help="latex, markdown, text or json. Default: from the suffix of -o, or latex.",
+)
+@click.option(
+    "--columns",
+    metavar="LIST",
+    help=f"Any of {', '.join(get_args(Column))}. "
+    f"Default: {', '.join(DEFAULT_COLUMNS)}.",
+)
+@click.option("--diagrams", is_flag=True, help="Draw each partition in TikZ.")
+@click.option(
+    "--standalone", is_flag=True, help="Write a whole document, not a fragment."
+)
+@click.option(
+    "--float/--no-float",
+    default=None,
+    help="A float, or a table that breaks across pages. Default: a float if it fits.",
+)
+@click.option("--caption", metavar="TEXT", help="The caption, printed as typed.")
+@click.option("--label", metavar="KEY", help="Default: tab:permeq-<k1>to<k2>.")
+@output_options
+def command(output: Path | None, force: bool, **options: Any) -> None:
+    """Write a layer's ops as a table, in LaTeX, Markdown, text or JSON.
+
+    Row i is weight[i - 1] of the layer that the same options generate.
+    """
+    deliver(table_spec(output=output, **options), output, force)

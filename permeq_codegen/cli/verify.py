@@ -1,0 +1,60 @@
+"""`permeq-gen verify layer.py`: test a vendored layer file."""
+
+import importlib.util
+import shlex
+import sys
+from pathlib import Path
+
+import click
+
+from ..errors import PermeqError
+from ..spec.layer import LayerSpec, layer_spec
+from . import layer
+
+
+def _read_command(command: str) -> LayerSpec | None:
+    """The options in a header's command, if this version can read them."""
+    try:
+        options = layer.command.make_context("layer", shlex.split(command)[1:]).params
+        del options["output"], options["force"]
+        return layer_spec(**options)
+    except (click.ClickException, ValueError):
+        return None
+
+
+@click.command("verify")
+@click.argument(
+    "files",
+    nargs=-1,
+    required=True,
+    metavar="FILE...",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+)
+def command(files: tuple[Path, ...]) -> None:
+    """Test a vendored layer file, edited or not (needs torch).
+
+    This imports FILE and so runs the code in it: verify only files that you trust.
+
+    It checks equivariance, each op against its name, the fast path and its
+    gradients against the definition, masks, and completeness. If any fails, it
+    says which and exits 1.
+    """
+    if importlib.util.find_spec("torch") is None:
+        raise PermeqError(
+            "verify needs PyTorch, which is not installed beside permeq-gen. "
+            "Install it with: pip install torch"
+        )
+    from ..verify import verify
+
+    all_passed = True
+    for path in files:
+        click.echo(path)
+        failed = []
+        for result in verify(path, _read_command):
+            click.echo(f"  {result}")
+            if not result.passed:
+                failed.append(result.check)
+        click.echo(f"failed: {', '.join(failed)}" if failed else "all checks passed")
+        all_passed &= not failed
+    if not all_passed:
+        sys.exit(1)

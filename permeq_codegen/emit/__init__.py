@@ -1,1 +1,0 @@
-"""Turning ops and schedules into text."""

@@ -1,0 +1,139 @@
+"""One op explained: its row of the table, and a worked example."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import permutations, product
+
+from ...backends.python.source import wrap
+from ...backends.render import render
+from ...core import Op, representative
+from ...errors import PermeqError
+from ...spec.selection import MAX_ORDER, Selection
+from ..table.plain import WIDTH, aligned
+from ..table.rows import Row, heading
+from ..table.spec import Column
+
+_COLUMNS: tuple[Column, ...] = (
+    "partition",
+    "pattern",
+    "update",
+    "summation",
+    "transfer",
+    "broadcast",
+)
+_MOST_CELLS_SHOWN, _MOST_TERMS_SHOWN = 125, 9
+
+Index = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Example:
+    """`op` on n entities, where x holds 1, 2, 3, ... in row-major order."""
+
+    op: Op
+    n: int
+    distinct: bool
+
+    def x(self, index: Index) -> int:
+        return 1 + sum(i * self.n**place for place, i in enumerate(index[::-1]))
+
+    def y(self, index: Index) -> int:
+        return sum(map(self.x, self.terms(index)))
+
+    def terms(self, index: Index) -> Iterator[Index]:
+        """The cells of x that add up to y[index]."""
+        op = self.op
+        fixed = dict(zip(op.output_variables, index, strict=True))
+        if tuple(fixed[v] for v in op.output_variables) != index:
+            return
+        choices: Iterator[Index] = product(range(self.n), repeat=len(op.summation))
+        if self.distinct:
+            free = [i for i in range(self.n) if i not in index]
+            if len(set(index)) < len(fixed):
+                return
+            choices = permutations(free, len(op.summation))
+        for choice in choices:
+            values = fixed | dict(zip(op.summation, choice, strict=True))
+            yield tuple(values[v] for v in op.input_variables)
+
+
+def explain_op(op: Op, selection: Selection) -> str:
+    """`selection` is the layer in which the op's row is looked up."""
+    distinct = selection.basis == "orbit"
+    row = Row(0, op, distinct)
+    fields = [[heading(column), row.text(column)] for column in _COLUMNS]
+    fields += [["Function", op.function_name], ["Row", _place(op, selection)]]
+    example = None
+    if max(op.k1, op.k2) <= MAX_ORDER:
+        n = 3 if max(op.k1, op.k2) <= 2 else 2
+        example = Example(op, max(n, len(op.roles) * distinct), distinct)
+    return render(
+        "explain/op.txt.jinja",
+        title=wrap(f"{op.name}: {row.text('description')}", WIDTH, "", "  "),
+        fields=aligned(fields),
+        example=example,
+        tensor_lines=_tensor_lines(example) if example else [],
+        worked_lines=_worked_lines(example) if example else [],
+    )
+
+
+def _place(op: Op, selection: Selection) -> str:
+    layer = f"{op.k1}->{op.k2} layer"
+    try:
+        ops = selection.ops
+    except PermeqError:
+        return f"none: this {layer} is too large to generate"
+    kept = representative(op, selection.symmetric)
+    if kept not in ops:
+        return f"none: these options leave it out of the {layer}"
+    i = ops.index(kept)
+    place = f"{i + 1} of {len(ops):,} in the {layer}, which is weight[{i}]"
+    return place if kept == op else f"{place}, as {kept.name}"
+
+
+def _tensor_lines(example: Example) -> list[str]:
+    op, n = example.op, example.n
+    if n ** max(op.k1, op.k2) > _MOST_CELLS_SHOWN:
+        return []
+    x, y = _tensor("x", example.x, op.k1, n), _tensor("y", example.y, op.k2, n)
+    return [*x, "", *y, ""]
+
+
+def _tensor(name: str, entry: Callable[[Index], int], order: int, n: int) -> list[str]:
+    """Each matrix of the last two axes, labelled with the indices before them."""
+    if order == 0:
+        return [f"{name} = {entry(())}"]
+    lines = []
+    for leading in product(range(n), repeat=order - 1):
+        starts_matrix = not leading or leading[-1] == 0
+        label = f"{_cell(name, leading[:-1])} =" if starts_matrix else ""
+        lines.append([label, *(str(entry((*leading, i))) for i in range(n))])
+    return aligned(lines, right=range(1, n + 1))
+
+
+def _worked_lines(example: Example) -> list[str]:
+    """One cell of y, whose variables differ where they can, as a sum of terms."""
+    index = tuple((v - 1) % example.n for v in example.op.output_variables)
+    terms = list(example.terms(index))
+    sides = [_cell("y", index), _sum([_cell("x", term) for term in terms])]
+    if len(terms) > 1:
+        sides.append(_sum([str(example.x(term)) for term in terms]))
+    cell, *steps = [*sides, str(example.y(index))]
+    if len(line := " = ".join([cell, *steps])) <= WIDTH - 2:
+        return [line]
+    starts = [cell, *[" " * len(cell)] * (len(steps) - 1)]
+    return [
+        part
+        for start, step in zip(starts, steps, strict=True)
+        for part in wrap(step, WIDTH - 2, f"{start} = ", " " * (len(cell) + 3))
+    ]
+
+
+def _sum(terms: Sequence[str]) -> str:
+    if len(terms) > _MOST_TERMS_SHOWN:
+        terms = [*terms[:2], "...", terms[-1]]
+    return " + ".join(terms)
+
+
+def _cell(name: str, index: Index) -> str:
+    return f"{name}[{','.join(map(str, index))}]" if index else name

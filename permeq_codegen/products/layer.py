@@ -1,0 +1,31 @@
+"""A layer file, from the back end that its options name."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+from ..spec.layer import LayerSpec, layer_spec
+from .product import Syntax
+
+
+@dataclass(frozen=True)
+class LayerFile:
+    spec: LayerSpec
+
+    @property
+    def syntax(self) -> Syntax:
+        return "python"
+
+    def arguments(self) -> list[str]:
+        return self.spec.arguments()
+
+    def body(self) -> str:
+        from ..backends.torch.layer import layer_source
+
+        return layer_source(self.spec)
+
+
+# The settings read their keys from the wrapped function's parameters.
+@functools.wraps(layer_spec, assigned=())
+def layer_file(*orders: Any, **options: Any) -> LayerFile:
+    return LayerFile(layer_spec(*orders, **options))

@@ -1,0 +1,83 @@
+"""The validated options of one classifier file."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ...errors import PermeqError
+from ...spec import options
+from ..product import Syntax
+
+MAX_ORDER = 4
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of data. Its order counts the axes of size n; a hypergraph's is free."""
+
+    class_name: str
+    order: int
+
+
+KINDS = {
+    "set": Kind("RSetC", 1),
+    "graph": Kind("RGraphC", 2),
+    "hypergraph": Kind("RHypergraphC", 3),
+    "sphere": Kind("RSphereC", 1),
+    "vector": Kind("RLC", 0),
+}
+
+
+@dataclass(frozen=True)
+class RlcSpec:
+    data: str
+    order: int
+    class_name: str
+    line_length: int
+
+    syntax: ClassVar[Syntax] = "python"
+
+    @property
+    def default_class_name(self) -> str:
+        return KINDS[self.data].class_name
+
+    def arguments(self) -> list[str]:
+        words = ["rlc", "--data", self.data]
+        if self.data == "hypergraph":
+            words += ["--order", str(self.order)]
+        if self.class_name != self.default_class_name:
+            words += ["--class-name", self.class_name]
+        return words + options.line_length_arguments(self.line_length)
+
+    def body(self) -> str:
+        from .source import classifier_source
+
+        return classifier_source(self)
+
+
+def rlc_spec(
+    data: str,
+    *,
+    order: int | None = None,
+    class_name: str | None = None,
+    line_length: int = options.DEFAULT_LINE_LENGTH,
+) -> RlcSpec:
+    """Validate a classifier's options."""
+    data = options.choice("data", data, tuple(KINDS))
+    kind = KINDS[data]
+    if order is None:
+        order = kind.order
+    elif data == "hypergraph":
+        order = options.whole_number("order", order, 1, MAX_ORDER)
+    elif options.whole_number("order", order, 0) != kind.order:
+        raise PermeqError(
+            f"{data} data has order {kind.order}, not {order}: leave --order out, "
+            f"or use --data hypergraph for any order from 1 to {MAX_ORDER}"
+        )
+    return RlcSpec(
+        data,
+        order,
+        options.identifier(
+            "class-name", kind.class_name if class_name is None else class_name
+        ),
+        options.checked_line_length(line_length),
+    )

@@ -1,0 +1,135 @@
+"""The LaTeX table: a float where it fits a page, a longtable otherwise."""
+
+import re
+from collections.abc import Sequence
+from math import ceil
+
+from ...backends.progress import track
+from ...backends.python.source import wrap
+from ...backends.render import render
+from ...core import Role
+from ...errors import PermeqError
+from ...spec.selection import Selection
+from .diagram import NODE_SPACING, ROW_DISTANCE, diagram
+from .escape import escape
+from .layout import GAP, HALF_PAGE, PAGE_WIDTH, Layout, lay_out
+from .maths import pattern_latex, update_latex, variable_latex
+from .rows import Row, by_kappa, default_caption, heading, notes, table_rows
+from .spec import Column, TableSpec
+
+# In em, room for the title of a group, however few the columns are.
+_NARROWEST_TABLE = 22.0
+# In mm: a standalone page's text block, and an em of \footnotesize and \scriptsize.
+_A4_TEXT, _EM, _SMALLEST_EM = 180, 3.0, 2.8
+
+
+def latex_table(spec: TableSpec) -> str:
+    selection, columns = spec.selection, spec.columns
+    rows = table_rows(selection)
+    lines = [[_cell(row, c) for c in columns] for row in track(rows, "Writing rows")]
+    cells = dict(zip(columns, zip(*lines, strict=True), strict=True))
+    order = max(selection.k1, selection.k2)
+    layout = lay_out(cells, order)
+    groups = by_kappa(rows, lines)
+    pages = layout.pages(cells, len(groups))
+    floating = _floats(spec, pages)
+    # Estimates cannot cover every class and font, so LaTeX has the last word.
+    may_be_tall, may_be_wide = pages > 0.6, layout.least > 0.95 * PAGE_WIDTH
+    diagrams = "diagram" in columns
+    widest = max(layout.natural, _NARROWEST_TABLE)
+    text_width = max(_A4_TEXT, ceil(_EM * layout.readable))
+    return render(
+        "table/standalone.tex.jinja" if spec.standalone else "table/fragment.tex.jinja",
+        packages=["array", "booktabs"]
+        + ["graphicx"] * (floating and (may_be_tall or may_be_wide))
+        + ["longtable"] * (not floating)
+        + ["tikz"] * diagrams,
+        floating=floating,
+        environment="table" if widest <= HALF_PAGE else "table*",
+        paper_width=text_width + 210 - _A4_TEXT,
+        layout=layout,
+        widest=widest,
+        ample=round((layout.comfortable + layout.natural) / 2, 1),
+        may_be_tall=may_be_tall,
+        may_be_wide=may_be_wide,
+        least_mm=ceil(_SMALLEST_EM * layout.least),
+        half_gap=GAP / 2,
+        specifiers=[_specifier(column, layout, diagrams) for column in columns],
+        head=[escape(heading(column)) for column in columns],
+        groups=groups,
+        caption=escape(spec.caption or default_caption(selection)),
+        label=spec.label or _default_label(selection),
+        notes=wrap(notes(selection), 80),
+        diagrams=diagrams,
+        grid=(NODE_SPACING, ROW_DISTANCE),
+        last_node=max(order - 1, 0),
+    )
+
+
+def _cell(row: Row, column: Column) -> str:
+    op = row.op
+    match column:
+        case "number":
+            return str(row.number)
+        case "name":
+            return rf"\texttt{{{op.name}}}"
+        case "partition":
+            return ", ".join(map(_block, op.partition)) or r"$\emptyset$"
+        case "diagram":
+            return rf"\permeqdiagram{{{diagram(op)}}}"
+        case "pattern":
+            return f"${pattern_latex(op)}$"
+        case "update":
+            update = update_latex(op, row.distinct)
+            if len(op.summation) > 3:
+                update = update.replace(" X", r" \allowbreak X")
+            return f"${update}$"
+        case "description":
+            return re.sub(
+                r"\bi(\d+)",
+                lambda found: f"${variable_latex(int(found[1]))}$",
+                row.text(column),
+            )
+    variables = op.variables(Role(column))
+    return ", ".join(f"${variable_latex(v)}$" for v in variables) or "--"
+
+
+def _block(axes: Sequence[int]) -> str:
+    runs = (",".join(map(str, axes[i : i + 4])) for i in range(0, len(axes), 4))
+    return r"$\{" + r",\allowbreak ".join(runs) + r"\}$"
+
+
+def _floats(spec: TableSpec, pages: float) -> bool:
+    # Real pages hold up to twice as much as the smallest.
+    if spec.floating and pages > 2:
+        raise PermeqError(
+            f"these {len(spec.selection.ops):,} rows do not fit on one page, as a "
+            "float must; leave out --float, or choose fewer ops"
+        )
+    if spec.floating is None:
+        return pages <= 1 and not spec.standalone
+    return spec.floating
+
+
+def _specifier(column: Column, layout: Layout, centred: bool) -> str:
+    """The column's entry in the table's preamble."""
+    least = layout.widths[column].least
+    width = f"{least}em"
+    if share := int(1000 * layout.share(column)):
+        width += rf" + \permeqspare*{share}/1000"
+    if column == layout.elastic:
+        width += r" + \permeqrest"
+    if "+" in width:
+        width = rf"\dimexpr {width}\relax"
+    flush = {"number": "raggedleft", "diagram": "centering"}.get(column, "raggedright")
+    return rf">{{\{flush}\arraybackslash}}{'m' if centred else 'p'}{{{width}}}"
+
+
+def _default_label(selection: Selection) -> str:
+    parts = [
+        f"tab:permeq-{selection.k1}to{selection.k2}",
+        "" if selection.basis == "diagram" else selection.basis,
+        f"symmetric-{selection.symmetric}" if selection.symmetric else "",
+        "" if selection.is_complete else "subset",
+    ]
+    return "-".join(filter(None, parts))

@@ -1,0 +1,119 @@
+"""The formats that need no typesetting: Markdown, plain text and JSON."""
+
+import json
+import re
+from collections.abc import Sequence
+
+from ...backends.progress import track
+from ...backends.python.source import wrap
+from ...backends.render import render
+from ...core import Role, letters
+from .rows import Row, by_kappa, default_caption, heading, notes, table_rows
+from .spec import Column, TableSpec
+
+WIDTH = 88
+
+
+def aligned(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:
+    """Cells padded into columns. Those numbered in `right` are right-aligned."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.rjust(widths[i]) if i in right else cell.ljust(widths[i])
+            for i, cell in enumerate(row)
+        ).rstrip()
+        for row in rows
+    ]
+
+
+def text_table(spec: TableSpec) -> str:
+    rows, columns = table_rows(spec.selection), spec.columns
+    cells = [[row.text(column) for column in columns] for row in rows]
+    head, *lines = aligned(
+        [list(map(heading, columns)), *cells],
+        right=[i for i, column in enumerate(columns) if column == "number"],
+    )
+    groups = by_kappa(rows, lines)
+    return render(
+        "table/table.txt.jinja",
+        caption=wrap(spec.caption or default_caption(spec.selection), WIDTH),
+        head=head,
+        rule="-" * max(map(len, [head, *lines])),
+        groups=groups,
+        notes=wrap(notes(spec.selection), WIDTH),
+    )
+
+
+def markdown_table(spec: TableSpec) -> str:
+    rows, columns = table_rows(spec.selection), spec.columns
+    lines = [
+        " | ".join(_markdown_cell(row, column) for column in columns)
+        for row in track(rows, "Writing rows")
+    ]
+    groups = by_kappa(rows, lines)
+    caption = spec.caption or default_caption(spec.selection)
+    return render(
+        "table/table.md.jinja",
+        caption=re.sub(r"[\\`*_\[\]<>&$~|#]", r"\\\g<0>", caption),
+        head=" | ".join(map(heading, columns)),
+        rule=" | ".join("--:" if column == "number" else ":--" for column in columns),
+        groups=groups,
+        notes=notes(spec.selection),
+    )
+
+
+def _markdown_cell(row: Row, column: Column) -> str:
+    from .maths import pattern_latex, update_latex, variables_latex
+
+    match column:
+        case "name":
+            return f"`{row.op.name}`"
+        case "pattern":
+            return f"${pattern_latex(row.op)}$".replace(r"\,", "")
+        case "update":
+            return f"${update_latex(row.op, row.distinct)}$"
+        case "summation" | "transfer" | "broadcast" if row.op.variables(Role(column)):
+            return f"${variables_latex(row.op.variables(Role(column)))}$"
+    return row.text(column)
+
+
+def json_table(spec: TableSpec) -> str:
+    selection = spec.selection
+    rows = track(table_rows(selection), "Writing rows")
+    document = {
+        "caption": spec.caption or default_caption(selection),
+        "k1": selection.k1,
+        "k2": selection.k2,
+        "basis": selection.basis,
+        "symmetric": selection.symmetric,
+        "bias_patterns": list(map(letters, selection.biases)),
+        "rows": [_json_row(row, spec.chosen_columns) for row in rows],
+    }
+    return json.dumps(document)
+
+
+def _json_row(row: Row, columns: Sequence[Column] | None) -> dict[str, object]:
+    from .maths import update_latex
+
+    op = row.op
+    by_column: dict[str, dict[str, object]] = {
+        "partition": {"partition": op.partition},
+        "pattern": {
+            "pattern": {"outputs": op.output_variables, "inputs": op.input_variables}
+        },
+        **{role: {role: op.variables(role)} for role in Role},
+        "update": {
+            "update": row.text("update"),
+            "update_latex": update_latex(op, row.distinct),
+        },
+        "description": {"description": row.text("description")},
+    }
+    fields: dict[str, object] = {
+        "number": row.number,
+        "name": op.name,
+        "function": op.function_name,
+        "kappa": op.kappa,
+    }
+    for column in columns or by_column:
+        fields |= by_column.get(column, {})
+    return fields

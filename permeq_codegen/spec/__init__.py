@@ -1,0 +1,1 @@
+"""What was asked for: options, the selection of ops, and the limits."""

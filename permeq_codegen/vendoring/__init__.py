@@ -1,0 +1,1 @@
+"""Files in users' repositories: headers, safe writes, settings and sync."""

@@ -1,0 +1,164 @@
+"""Reading the files that a project lists under [tool.permeq] in pyproject.toml."""
+
+import difflib
+import inspect
+import os
+import tomllib
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import PermeqError
+from ..products.product import Product
+
+Factory = Callable[..., Product]
+
+_FILE_NAME = "pyproject.toml"
+_OP_LISTS = ("ops", "exclude-ops")
+_EXAMPLE = """
+
+[[tool.permeq.layer]]
+k1 = 2
+k2 = 2
+output = "layer.py"\
+"""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One validated entry. `label` says where it stands in the settings."""
+
+    label: str
+    output: Path
+    product: Product
+
+
+def find_settings(start: Path) -> Path:
+    """The nearest pyproject.toml, in or above `start`, that has [tool.permeq]."""
+    candidates = (folder / _FILE_NAME for folder in (start, *start.parents))
+    found = [path for path in candidates if path.is_file()]
+    if not found:
+        raise PermeqError(
+            f"no {_FILE_NAME} in this folder or above it; write one like:{_EXAMPLE}"
+        )
+    return next((path for path in found if "permeq" in _tools(path)), found[0])
+
+
+def read_settings(path: Path, factories: Mapping[str, Factory]) -> list[Entry]:
+    """Every entry in `path`. `factories` makes the product of each kind of entry."""
+    tools = _tools(path)
+    entries = []
+    place = "[tool.permeq]"
+    try:
+        for kind, tables in _known_keys(tools.get("permeq", {}), factories).items():
+            listed = tables if isinstance(tables, list) else [tables]
+            for number, table in enumerate(listed, start=1):
+                place = f"[[tool.permeq.{kind}]] entry {number}"
+                entries.append(_entry(place, table, factories[kind], path))
+    except PermeqError as error:
+        raise PermeqError(f"{shown(path)}, {place}: {error}") from None
+    if not entries:
+        near = difflib.get_close_matches("permeq", set(tools) - {"permeq"}, n=1)
+        hint = f" (it has [tool.{near[0]}])" if near else ""
+        raise PermeqError(
+            f"{shown(path)} lists no file under [tool.permeq]{hint}; "
+            f"add an entry like:{_EXAMPLE}"
+        )
+    _check_outputs(entries, path)
+    return entries
+
+
+def shown(path: Path) -> Path:
+    """`path` as seen from the current folder."""
+    here = Path.cwd()
+    return Path(os.path.relpath(path)) if path.anchor == here.anchor else path
+
+
+def _tools(path: Path) -> dict[str, Any]:
+    try:
+        tools = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool")
+    except OSError as error:
+        raise PermeqError(f"cannot read {shown(path)}: {error.strerror}") from None
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+        raise PermeqError(f"{shown(path)} is not valid TOML: {error}") from None
+    return tools if isinstance(tools, dict) else {}
+
+
+def _known_keys(table: object, known: Collection[str]) -> dict[str, Any]:
+    """`table` with its keys spelled as in `known`."""
+    if not isinstance(table, dict):
+        raise PermeqError(f"expected a table of keys, got {table!r}")
+    values: dict[str, Any] = {}
+    for typed, value in table.items():
+        key = "-".join(typed.lower().replace("_", " ").replace("-", " ").split())
+        if key not in known:
+            near = difflib.get_close_matches(key, known, n=1, cutoff=0.5)
+            hint = f"did you mean {near[0]!r}? The" if near else "the"
+            raise PermeqError(
+                f"unknown key {typed!r}; {hint} keys here are {', '.join(known)}"
+            )
+        if key in values:
+            raise PermeqError(f"{key!r} is given twice, once as {typed!r}")
+        values[key] = value
+    return values
+
+
+def _entry(label: str, table: object, factory: Factory, settings: Path) -> Entry:
+    parameters = inspect.signature(factory).parameters
+    required = {
+        name.replace("_", "-"): parameter.default is parameter.empty
+        for name, parameter in parameters.items()
+    } | {"output": True}
+    values = _known_keys(table, required)
+    if missing := [key for key in required if required[key] and key not in values]:
+        raise PermeqError(f"missing {' and '.join(map(repr, missing))}")
+    output = values["output"] = _path("output", values["output"], settings.parent)
+    for key in values.keys() & _OP_LISTS:
+        values[key] = _anchored(key, values[key], settings.parent)
+    options = {key.replace("-", "_"): value for key, value in values.items()}
+    if "output" not in parameters:
+        del options["output"]
+    return Entry(label, output, factory(**options))
+
+
+def _path(key: str, value: object, folder: Path) -> Path:
+    # Settings travel between platforms, so both separators mean a folder.
+    text = value.strip().replace("\\", "/") if isinstance(value, str) else ""
+    if not text.isprintable() or text.rpartition("/")[2] in ("", ".", "..", "-"):
+        raise PermeqError(
+            f"{key} must name a file, with / between folders; got {value!r}"
+        )
+    return folder / os.path.expanduser(text)
+
+
+def _anchored(key: str, value: object, folder: Path) -> object:
+    """`value` with each "@file" in it made relative to `folder`."""
+    if isinstance(value, list):
+        return [_anchored(key, item, folder) for item in value]
+    if isinstance(value, str) and value.strip().startswith("@"):
+        return f"@{shown(_path(key, value.strip()[1:], folder))}"
+    return value
+
+
+def _check_outputs(entries: list[Entry], settings: Path) -> None:
+    def identity(path: Path) -> Path:
+        # macOS and Windows would make one file of names that differ only in case.
+        return Path(os.path.realpath(path).casefold())
+
+    owners: dict[Path, Entry] = {}
+    for entry in entries:
+        first = owners.setdefault(identity(entry.output), entry)
+        if first is not entry:
+            raise PermeqError(
+                f"{shown(settings)}: {first.label} and {entry.label} have the same "
+                f"output, {shown(entry.output)}"
+            )
+    for path, entry in owners.items():
+        if path == identity(settings):
+            raise PermeqError(f"{entry.label} would overwrite {shown(settings)}")
+        if outer := next(filter(None, map(owners.get, path.parents)), None):
+            raise PermeqError(
+                f"{shown(settings)}: {shown(outer.output)} is the output of "
+                f"{outer.label}, so it cannot be a folder for {entry.label}"
+            )

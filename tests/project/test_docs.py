@@ -1,0 +1,53 @@
+"""The manual's code runs, and its links lead somewhere."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page):
+    return re.findall(
+        r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE
+    )
+
+
+@each_page
+def test_the_code_runs(page, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    namespace = {}
+    try:
+        for language, code in blocks(page):
+            if language == "python":
+                sys.path_importer_cache.pop(str(tmp_path), None)
+                exec(code, namespace)
+            elif language == "sh":
+                for command in re.findall(
+                    r"(?:^|\.venv/bin/)permeq-gen (.*)", code.replace("\\\n", ""), re.M
+                ):
+                    result = cli(*shlex.split(command, comments=True))
+                    assert result.exit_code == 0, result.output
+    finally:
+        for file in tmp_path.glob("*.py"):  # pages reuse names such as layer.py
+            sys.modules.pop(file.stem, None)
+
+
+@each_page
+def test_the_links_lead_somewhere(page):
+    prose = re.sub(r"`+[^`]*`+", "", page.read_text())
+    for target in re.findall(r"\]\((?!http)([^)#]+)", prose):
+        assert (page.parent / target).exists(), target
+
+
+def test_the_readme_shows_a_real_op_and_lists_every_page():
+    readme = PAGES[0]
+    (op,) = (code for _, code in blocks(readme) if code.startswith("def "))
+    assert op in (ROOT / "generated" / "permeq_3to3.py").read_text()
+    assert all(f"docs/{page.name}" in readme.read_text() for page in PAGES[1:])
