@@ -59,6 +59,13 @@ def selection_options(required: bool = True) -> Callable[[Function], Function]:
     )
 
 
+signature_option = click.option(
+    "--signature",
+    metavar="TENSORS",
+    help="In place of --k1 and --k2: tensors and their index sets, as in "
+    "'node[n], edge[n,n] -> []'.",
+)
+
 tuned_option = click.option(
     "--tuned", is_flag=True, help="Use every speed trick, at some cost in readability."
 )

@@ -14,14 +14,20 @@ from .ops import Op, Role, all_ops
 from .orbit import orbit_expansion
 from .partitions import Labels, blocks, letters, set_partitions
 from .patterns import Pattern, bias_patterns, patterns, shared_sums
+from .signature import Pair, Signature, TensorSpec, Term
+from .signature_text import parse_signature, parse_terms
 from .symmetry import Symmetry, representative, symmetric_ops
 
 __all__ = [
     "Labels",
     "Op",
+    "Pair",
     "Pattern",
     "Role",
+    "Signature",
     "Symmetry",
+    "TensorSpec",
+    "Term",
     "all_ops",
     "bell",
     "bias_patterns",
@@ -32,6 +38,8 @@ __all__ = [
     "orbit_expansion",
     "parse_op",
     "parse_ops",
+    "parse_signature",
+    "parse_terms",
     "pattern_count",
     "patterns",
     "representative",

@@ -129,7 +129,7 @@ def counted_costs(selection: Selection) -> Costs:
         if shared is None:
             return counts[kappa]
         # An output pattern that has lost an op needs a stack of its own.
-        stacks = 1 + sum(op.kappa == kappa for op in selection.excluded)
+        stacks = 1 + shared[kappa] - counts[kappa]
         return min(counts[kappa], stacks * shared[kappa] // pattern_count(k2, kappa))
 
     sizes = _Sizes(

@@ -1,107 +1,156 @@
 """The options that decide which ops a layer has, and the limits on them."""
 
-import os
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
-from pathlib import Path
+from itertools import islice, zip_longest
+from math import prod
 from typing import Literal, get_args
 
-from ..core import Labels, Op, Symmetry, bell, bias_patterns, parse_ops
+from ..core import Labels, Op, Pair, Signature, Symmetry, TensorSpec, Term, bell
+from ..core.listing import counted
 from ..core.orbit import coarsenings
-from ..core.symmetry import representative, symmetric_counts, symmetric_ops
 from ..errors import PermeqError
 from .options import choice, whole_number
+from .reading import MAX_OPS, MAX_ORDER, OpList, read_signature, read_terms
 
-MAX_ORDER = 8
-MAX_OPS = 25_000
-MAX_COUNTED_ORDER = 32
+__all__ = ["MAX_OPS", "MAX_ORDER", "OpList", "Selection", "select"]
 
 Basis = Literal["diagram", "orbit"]
-OpList = str | Op | Iterable[str | Op]
+OpsByPair = dict[Pair, tuple[Op, ...]]
 
 
 @dataclass(frozen=True)
 class Selection:
     """A validated choice of ops. Make one with `select`.
 
-    Counting works up to MAX_COUNTED_ORDER. Listing `ops` enforces the limits.
+    Counting works far past the limits. Listing the ops enforces them. A Pair in
+    `named` or `excluded` stands for all its ops.
     """
 
-    k1: int
-    k2: int
-    named: tuple[Op, ...] | None = None
-    excluded: tuple[Op, ...] = ()
+    signature: Signature
+    named: tuple[Term | Pair, ...] | None = None
+    excluded: tuple[Term | Pair, ...] = ()
     max_transfer: int | None = None
     basis: Basis = "diagram"
     symmetric: Symmetry | None = None
+
+    @property
+    def k1(self) -> int:
+        """The highest order of an input."""
+        return max(tensor.order for tensor in self.signature.inputs)
+
+    @property
+    def k2(self) -> int:
+        return max(tensor.order for tensor in self.signature.outputs)
+
+    @property
+    def symmetric_input(self) -> bool:
+        return self.symmetric in ("input", "both")
 
     @property
     def symmetric_output(self) -> bool:
         return self.symmetric in ("output", "both")
 
     @cached_property
+    def pair_counts(self) -> dict[Pair, tuple[int, ...]]:
+        """Each pair's number of ops for each kappa, found without listing them."""
+        found = {}
+        for pair, (named, excluded) in self._choices.items():
+            every = pair.counts(self.symmetric)
+            counts = Counter(dict(enumerate(every)))
+            if named is None:
+                counts.subtract(op.kappa for op in excluded)
+            else:
+                counts = Counter(op.kappa for op in named - excluded)
+            found[pair] = tuple(counts[k] * self._allows(k) for k in range(len(every)))
+        return found
+
+    @cached_property
     def counts(self) -> tuple[int, ...]:
-        """The number of ops for each kappa, found without listing them."""
-        if self.named is None:
-            counts = list(symmetric_counts(self.k1, self.k2, self.symmetric))
-            for op in self.excluded:
-                counts[op.kappa] -= 1
-        else:
-            counts = [0] * (min(self.k1, self.k2) + 1)
-            for op in set(self.named) - set(self.excluded):
-                counts[op.kappa] += 1
-        return tuple(n if self._allows(kappa) else 0 for kappa, n in enumerate(counts))
+        """The number of ops for each kappa."""
+        return tuple(map(sum, zip_longest(*self.pair_counts.values(), fillvalue=0)))
 
     @property
     def is_complete(self) -> bool:
-        return self.counts == symmetric_counts(self.k1, self.k2, self.symmetric)
+        pairs = self.pair_counts.items()
+        return all(counts == pair.counts(self.symmetric) for pair, counts in pairs)
 
     @cached_property
-    def ops(self) -> tuple[Op, ...]:
-        """The ops in the order of `weight`."""
+    def pairs(self) -> OpsByPair:
+        """The pairs that have ops, each with them in the order of its weight."""
         self._check_size()
-        listed = self.named or symmetric_ops(
-            self.k1, self.k2, self.symmetric, self.max_transfer
-        )
-        excluded = set(self.excluded)
-        return tuple(
-            op for op in listed if self._allows(op.kappa) and op not in excluded
-        )
+        found = {}
+        for pair, (named, excluded) in self._choices.items():
+            if any(self.pair_counts[pair]):
+                ops = sorted(named or ()) or pair.ops(self.symmetric, self.max_transfer)
+                kept = (op for op in ops if self._allows(op.kappa))
+                found[pair] = tuple(op for op in kept if op not in excluded)
+        return found
 
     @cached_property
-    def diagram_ops(self) -> tuple[Op, ...]:
-        """The ops that the fast path runs: `ops`, expanded from the orbit basis."""
-        if self.basis == "diagram" or len(self.ops) == bell(self.k1 + self.k2):
-            return self.ops
-        count = bell(max(len(op.roles) for op in self.ops))
-        if count <= MAX_OPS:
-            expanded = list(islice(coarsenings(self.ops), MAX_OPS + 1))
-            count = len(expanded)
-        if count > MAX_OPS:
-            raise PermeqError(
-                f"these orbit ops expand to at least {count:,} diagram ops, over the "
-                f"limit of {MAX_OPS:,}; name ops with fewer distinct letters"
-            )
-        return tuple(sorted(expanded))
+    def terms(self) -> tuple[Term, ...]:
+        """The ops in the order of OPS."""
+        return tuple(Term(pair, op) for pair, ops in self.pairs.items() for op in ops)
+
+    @property
+    def ops(self) -> tuple[Op, ...]:
+        return tuple(term.op for term in self.terms)
 
     @cached_property
+    def diagram_pairs(self) -> OpsByPair:
+        """The ops that the fast path runs: `pairs`, expanded from the orbit basis."""
+        if self.basis == "diagram":
+            return self.pairs
+        found, total = {}, 0
+        for pair, ops in self.pairs.items():
+            variables = (Term(pair, op).variable_sets.values() for op in ops)
+            count = max(prod(map(bell, Counter(own).values())) for own in variables)
+            if len(ops) < sum(pair.counts()) and count <= MAX_OPS:
+                ops = tuple(islice(coarsenings(ops, pair.sets), MAX_OPS + 1))
+            total += max(count, len(ops))
+            if total > MAX_OPS:
+                raise PermeqError(
+                    f"these orbit ops expand to at least {total:,} diagram ops, over "
+                    f"the limit of {MAX_OPS:,}; name ops with fewer distinct letters"
+                )
+            found[pair] = tuple(sorted(ops))
+        return found
+
+    @cached_property
+    def output_biases(self) -> dict[TensorSpec, tuple[Labels, ...]]:
+        """Each output's bias patterns, in the order of its parameter."""
+        outputs = self.signature.outputs
+        return {target: target.biases(self.symmetric_output) for target in outputs}
+
+    @property
     def biases(self) -> tuple[Labels, ...]:
-        """The bias patterns in the order of `bias`."""
-        return bias_patterns(self.k2, self.symmetric_output)
+        return tuple(labels for own in self.output_biases.values() for labels in own)
+
+    @property
+    def diagram_ops(self) -> tuple[Op, ...]:
+        return tuple(op for ops in self.diagram_pairs.values() for op in ops)
+
+    @property
+    def bias_names(self) -> tuple[str, ...]:
+        """BIAS_PATTERNS."""
+        name = self.signature.bias_name
+        return tuple(name(y, p) for y, own in self.output_biases.items() for p in own)
 
     def check_limits(self) -> None:
         """Raise if these ops are too many for one file."""
         self._check_size()
         if self.basis == "orbit":
-            _ = self.diagram_ops
+            _ = self.diagram_pairs
 
     def arguments(self) -> list[str]:
         """These options as command-line arguments, in canonical form."""
+        plain = self.signature.is_plain
         given = {
-            "--k1": self.k1,
-            "--k2": self.k2,
+            "--k1": self.k1 if plain else None,
+            "--k2": self.k2 if plain else None,
+            "--signature": None if plain else self.signature,
             "--ops": ",".join(map(str, self.named or ())) or None,
             "--exclude-ops": ",".join(map(str, self.excluded)) or None,
             "--max-transfer": self.max_transfer,
@@ -111,12 +160,25 @@ class Selection:
         pairs = ((key, str(value)) for key, value in given.items() if value is not None)
         return [word for pair in pairs for word in pair]
 
+    @cached_property
+    def _choices(self) -> dict[Pair, tuple[set[Op] | None, set[Op]]]:
+        """For each pair, the ops that are named (None for all) and excluded."""
+        pairs = list(self.signature.pairs())
+        named = _by_pair(pairs if self.named is None else self.named)
+        excluded = _by_pair(self.excluded)
+        return {
+            pair: (set(), set()) if out is None else (named.get(pair, set()), out)
+            for pair in pairs
+            for out in [excluded.get(pair, set())]
+        }
+
     def _allows(self, kappa: int) -> bool:
         return self.max_transfer is None or kappa <= self.max_transfer
 
     def _check_size(self) -> None:
         count = sum(self.counts)
-        layer = f"this {self.k1}->{self.k2} layer has {count:,} op{'s' * (count > 1)}"
+        orders = f" {self.k1}->{self.k2}" if self.signature.is_plain else ""
+        layer = f"this{orders} layer has {counted(count, 'op')}"
         if max(self.k1, self.k2) > MAX_ORDER:
             raise PermeqError(f"each order can be at most {MAX_ORDER} ({layer})")
         if count > MAX_OPS:
@@ -126,10 +188,21 @@ class Selection:
             )
 
 
+def _by_pair(items: Iterable[Term | Pair]) -> dict[Pair, set[Op] | None]:
+    found: dict[Pair, set[Op] | None] = {}
+    for item in items:
+        if isinstance(item, Pair):
+            found[item] = None
+        elif (ops := found.setdefault(item.pair, set())) is not None:
+            ops.add(item.op)
+    return found
+
+
 def select(
-    k1: int,
-    k2: int,
+    k1: int | None = None,
+    k2: int | None = None,
     *,
+    signature: str | None = None,
     ops: OpList | None = None,
     exclude_ops: OpList | None = None,
     max_transfer: int | None = None,
@@ -137,27 +210,24 @@ def select(
     symmetric: str | None = None,
 ) -> Selection:
     """Validate the options as users give them. "@path" names a file of ops."""
-    k1, k2 = whole_number("k1", k1, 0), whole_number("k2", k2, 0)
-    for name, order in (("k1", k1), ("k2", k2)):
-        if order > MAX_COUNTED_ORDER:
-            raise PermeqError(
-                f"{name} is {order}, which means over {bell(MAX_COUNTED_ORDER):.0e} "
-                f"ops: each order can be at most {MAX_ORDER} "
-                f"({MAX_COUNTED_ORDER} for the counts of `explain`)"
-            )
+    tensors = read_signature(k1, k2, signature)
     if max_transfer is not None:
         max_transfer = whole_number("max-transfer", max_transfer, 0)
     symmetry: Symmetry | None = None
     if symmetric is not None:
         symmetry = choice("symmetric", symmetric, get_args(Symmetry))
+        _check_classes_can_be_found(tensors)
 
-    def classes(name: str, given: OpList) -> tuple[Op, ...]:
-        listed = set(_read_ops(name, given, k1, k2))
-        return tuple(sorted({representative(op, symmetry) for op in listed}))
+    def classes(name: str, given: OpList) -> tuple[Term | Pair, ...]:
+        listed = _by_pair(read_terms(name, given, tensors))
+        found: list[Term | Pair] = []
+        for pair in filter(listed.__contains__, tensors.pairs()):
+            firsts = {pair.representative(op, symmetry) for op in listed[pair] or ()}
+            found += [Term(pair, op) for op in sorted(firsts)] or [pair]
+        return tuple(found)
 
     selection = Selection(
-        k1,
-        k2,
+        tensors,
         named=None if ops is None else classes("ops", ops),
         excluded=() if exclude_ops is None else classes("exclude-ops", exclude_ops),
         max_transfer=max_transfer,
@@ -166,27 +236,23 @@ def select(
     )
     if selection.named == ():
         raise PermeqError("ops names no op; leave it out to get them all")
-    if not any(selection.counts):
+    served = {pair.target for pair, own in selection.pair_counts.items() if any(own)}
+    if not served:
         raise PermeqError("no op is left after exclude-ops and max-transfer")
+    for target in tensors.outputs:
+        if target not in served:
+            raise PermeqError(
+                f"no op is left for the output {target}: give it one, or take it out "
+                "of the signature"
+            )
     return selection
 
 
-def _read_ops(name: str, given: object, k1: int, k2: int) -> list[Op]:
-    if isinstance(given, Iterable) and not isinstance(given, str | Op):
-        return [op for item in given for op in _read_ops(name, item, k1, k2)]
-    if not isinstance(given, str | Op):
-        raise PermeqError(f"{name} must be op names or a list of them; got {given!r}")
-    text = str(given).strip()
-    if not text.startswith("@"):
-        if "->" not in text and os.path.isfile(text):
-            raise PermeqError(f"{name}: to read the file {text}, write @{text}")
-        return parse_ops(text, k1, k2)
-    path = Path(os.path.expanduser(text[1:].strip()))
-    try:
-        return parse_ops(path.read_text(encoding="utf-8-sig"), k1, k2)
-    except OSError as error:
-        raise PermeqError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise PermeqError(f"cannot read {path}: it is not UTF-8 text") from None
-    except PermeqError as error:
-        raise PermeqError(f"{path}: {error}") from None
+def _check_classes_can_be_found(signature: Signature) -> None:
+    """Over several index sets, a class's first op is found by listing the class."""
+    for pair in signature.pairs():
+        if len(pair.orders) > 1 and (count := sum(pair.counts())) > MAX_OPS:
+            raise PermeqError(
+                f"symmetric needs at most {MAX_OPS:,} ops in a pair with several "
+                f"index sets, and {pair.source} -> {pair.target} has {count:,}"
+            )

@@ -1,0 +1,164 @@
+"""Reading signatures, and the names of their ops, as users write them."""
+
+import re
+import unicodedata
+from typing import NoReturn
+
+from ..errors import PermeqError
+from .listing import some
+from .names import parse_op, parse_ops
+from .signature import Pair, Signature, TensorSpec, Term
+
+_TOKEN = re.compile(r"->|→|[^\s\[\](){},;→>-]+|\S")
+_ARROWS, _SEPARATORS = ("->", "→"), (",", ";")
+_SIDE = r"([^\s\[\],;]*)\s*\[([^\[\]]*)\]"
+_TERM = re.compile(rf"{_SIDE}\s*(?:->|→)\s*{_SIDE}")
+_CONTEXT = 36
+
+
+def parse_signature(text: str) -> Signature:
+    """For example "node[n], edge[n,n] -> []". Without "->", the sides are alike."""
+    reader = _Reader(" ".join(unicodedata.normalize("NFKC", text).split()).strip("'\""))
+    inputs = outputs = reader.side()
+    if reader.take(*_ARROWS):
+        outputs = reader.side()
+    if reader.token:
+        reader.fail("it has a second arrow: write inputs -> outputs")
+    signature = Signature(inputs, outputs)
+    if signature.is_plain:
+        return Signature.of_orders(inputs[0].order, outputs[0].order)
+    return signature
+
+
+def mark_tensor(signature: Signature, output: TensorSpec) -> str:
+    """The signature on a line of its own, with a mark under one of its outputs."""
+    text = f" {signature}"
+    return _marked(text[1:], text.rindex(f" {output}"))
+
+
+def _marked(text: str, place: int) -> str:
+    start = max(place - _CONTEXT, 0)
+    return f"\n  {text[start : place + _CONTEXT]}\n  {' ' * (place - start)}^"
+
+
+class _Reader:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._tokens = _TOKEN.finditer(text)
+        self._advance()
+
+    def _advance(self) -> None:
+        match = next(self._tokens, None)
+        self.token: str = match[0] if match else ""
+        self.place: int = match.start() if match else len(self.text)
+
+    def take(self, *tokens: str) -> bool:
+        if found := self.token in tokens:
+            self._advance()
+        return found
+
+    def word(self) -> str:
+        word = self.token if self.token.isidentifier() else ""
+        return word if word and self.take(word) else ""
+
+    def fail(self, reason: str, place: int | None = None) -> NoReturn:
+        mark = _marked(self.text, self.place if place is None else place)
+        raise PermeqError(f"cannot read the signature, as {reason}{mark}")
+
+    def side(self) -> tuple[TensorSpec, ...]:
+        tensors: dict[str, tuple[str, ...]] = {}
+        while self.token not in ("", *_ARROWS):
+            place, name = self.place, self.word()
+            if tensors and "" in (name, *tensors) and self.token == "[":
+                self.fail("one of several tensors is unnamed: name each", place)
+            if name in tensors:
+                self.fail(f"one side has {name!r} twice: rename one of them", place)
+            tensors[name] = self._axes(name)
+            self.take(*_SEPARATORS)
+        if not tensors:
+            self.fail("a side has no tensor: write [] for one without axes")
+        # With edge and edge_aa, x_edge_aa could mean two things.
+        prefixes = {
+            name[:i] for name in tensors for i, c in enumerate(name) if c == "_"
+        }
+        underscore = "__" if prefixes & tensors.keys() else "_"
+        return tuple(
+            TensorSpec(name, sets, name.replace("_", underscore))
+            for name, sets in tensors.items()
+        )
+
+    def _axes(self, name: str) -> tuple[str, ...]:
+        if not self.take("["):
+            self.fail(
+                f"square brackets are missing: write {name}[n], or {name}[] if it has "
+                "no axes"
+                if name
+                else "a tensor should start here: write a name and its index sets, "
+                "such as edge[n,n]"
+            )
+        sets: list[str] = []
+        while not self.take("]"):
+            if self.token.isdecimal():
+                self.fail(
+                    "an axis is a number: name its index set, or move an axis that "
+                    "is not permuted into the channels"
+                )
+            if self.token in ("", "[", *_ARROWS):
+                self.fail(f"{name}[ is still open: close it with ]")
+            sets.append(self.word())
+            if not sets[-1]:
+                self.fail("an index set should stand here: write a name such as n")
+            self.take(*_SEPARATORS)
+        return tuple(sets)
+
+
+def parse_terms(text: str, signature: Signature) -> list[Term | Pair]:
+    """Ops such as "edge[ab]->node[a]". "edge[*]->node[*]" gives the whole pair."""
+    if "[" not in text and not signature.is_named:
+        (pair,) = signature.pairs()
+        ops = parse_ops(text, pair.source.order, pair.target.order)
+        return [_checked(Term(pair, op)) for op in ops]
+    text = re.sub(r"#.*|['\"]", "", unicodedata.normalize("NFKC", text))
+    if rest := re.findall(r"[^\s,;][^,;\r\n]*", _TERM.sub(",", text)):
+        pair = next(signature.pairs())
+        raise PermeqError(
+            f"cannot read the op {rest[0]!r}: write each side as a tensor with its "
+            f"letters in brackets, or {pair} for all the ops of a pair"
+        )
+    return [_term(match, signature) for match in _TERM.finditer(text)]
+
+
+def _term(match: re.Match[str], signature: Signature) -> Term | Pair:
+    def tensor(name: str, side: tuple[TensorSpec, ...], role: str) -> TensorSpec:
+        for candidate in side:
+            if candidate.name == name:
+                return candidate
+        raise PermeqError(
+            f"op {match[0]!r} needs an {role} {name}[...], but the {role}s are "
+            f"{some(side)}"
+        )
+
+    pair = Pair(
+        tensor(match[1], signature.inputs, "input"),
+        tensor(match[3], signature.outputs, "output"),
+    )
+    reads, writes = (re.sub(r"[\s,]", "", side) for side in (match[2], match[4]))
+    if {reads, writes} - {""} == {"*"}:
+        return pair
+    if "*" in reads + writes:
+        raise PermeqError(f"op {match[0]!r} mixes * and letters: write {pair}")
+    if (len(reads), len(writes)) != (pair.source.order, pair.target.order):
+        raise PermeqError(
+            f"op {match[0]!r} needs one letter for each axis of {pair.source} and "
+            f"{pair.target}"
+        )
+    return _checked(Term(pair, parse_op(f"{reads}->{writes}")))
+
+
+def _checked(term: Term) -> Term:
+    if not term.pair.admits(term.op):
+        raise PermeqError(
+            f"op {term.name!r} uses one letter for two index sets of "
+            f"{term.pair.source} -> {term.pair.target}"
+        )
+    return term

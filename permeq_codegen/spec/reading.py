@@ -1,0 +1,90 @@
+"""Reading the signature and the lists of ops from the options."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from ..core import Op, Pair, Signature, Term, bell, parse_signature, parse_terms
+from ..core.signature_text import mark_tensor
+from ..errors import PermeqError
+from .options import whole_number
+
+MAX_ORDER = 8
+MAX_OPS = 25_000
+MAX_COUNTED_ORDER = 32
+
+OpList = str | Op | Iterable[str | Op]
+
+
+def read_signature(k1: object, k2: object, text: object) -> Signature:
+    if text is None:
+        if missing := [name for name, k in (("k1", k1), ("k2", k2)) if k is None]:
+            raise PermeqError(
+                f"missing {' and '.join(map(repr, missing))}: give both --k1 and "
+                "--k2, or --signature"
+            )
+        orders = whole_number("k1", k1, 0), whole_number("k2", k2, 0)
+        _check_order("k1", orders[0])
+        _check_order("k2", orders[1])
+        return Signature.of_orders(*orders)
+    if k1 is not None or k2 is not None:
+        raise PermeqError(
+            "--signature takes the place of --k1 and --k2: leave them out "
+            "('[n,n] -> [n]' is --k1 2 --k2 1)"
+        )
+    if not isinstance(text, str):
+        raise PermeqError(f"signature must be text such as 'edge[n,n]'; got {text!r}")
+    signature = parse_signature(text)
+    for tensor in signature.inputs + signature.outputs:
+        _check_order(f"the order of {tensor.name or 'a tensor'}", tensor.order)
+    if (pairs := len(signature.inputs) * len(signature.outputs)) > MAX_OPS:
+        raise PermeqError(
+            f"this signature has {pairs:,} pairs of tensors, and so more ops than the "
+            f"limit of {MAX_OPS:,} in one file"
+        )
+    _check_parameter_names(signature)
+    return signature
+
+
+def _check_order(name: str, order: int) -> None:
+    if order > MAX_COUNTED_ORDER:
+        raise PermeqError(
+            f"{name} is {order}, which means over {bell(MAX_COUNTED_ORDER):.0e} "
+            f"ops: each order can be at most {MAX_ORDER} "
+            f"({MAX_COUNTED_ORDER} for the counts of `explain`)"
+        )
+
+
+def _check_parameter_names(signature: Signature) -> None:
+    owners: dict[str, Pair] = {}
+    for pair in signature.pairs():
+        mark = None
+        if (first := owners.setdefault(pair.key, pair)) != pair:
+            mark = f"{first} and {pair} would share the name {pair.parameter()}"
+        elif pair.target.name == "patterns":
+            mark = "the bias of an output 'patterns' would hide `bias_patterns`"
+        if mark:
+            place = mark_tensor(signature, pair.target)
+            raise PermeqError(f"{mark}: rename {pair.target.name!r}{place}")
+
+
+def read_terms(name: str, given: object, signature: Signature) -> list[Term | Pair]:
+    """The ops that the option `name` lists."""
+    if isinstance(given, Iterable) and not isinstance(given, str | Op):
+        return [term for item in given for term in read_terms(name, item, signature)]
+    if not isinstance(given, str | Op):
+        raise PermeqError(f"{name} must be op names or a list of them; got {given!r}")
+    text = str(given).strip()
+    if not text.startswith("@"):
+        if "->" not in text and os.path.isfile(text):
+            raise PermeqError(f"{name}: to read the file {text}, write @{text}")
+        return parse_terms(text, signature)
+    path = Path(os.path.expanduser(text[1:].strip()))
+    try:
+        return parse_terms(path.read_text(encoding="utf-8-sig"), signature)
+    except OSError as error:
+        raise PermeqError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise PermeqError(f"cannot read {path}: it is not UTF-8 text") from None
+    except PermeqError as error:
+        raise PermeqError(f"{path}: {error}") from None
