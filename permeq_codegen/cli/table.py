@@ -26,6 +26,7 @@ product = table_spec
     f"Default: {', '.join(DEFAULT_COLUMNS)}.",
 )
 @click.option("--diagrams", is_flag=True, help="Draw each partition in TikZ.")
+@click.option("--compact", is_flag=True, help="Set short rows side by side.")
 @click.option(
     "--standalone", is_flag=True, help="Write a whole document, not a fragment."
 )
@@ -35,6 +36,9 @@ product = table_spec
     help="A float, or a table that breaks across pages. Default: a float if it fits.",
 )
 @click.option("--caption", metavar="TEXT", help="The caption, printed as typed.")
+@click.option(
+    "--caption-latex", metavar="LATEX", help=r"The caption, with $maths$ or \cite."
+)
 @click.option("--label", metavar="KEY", help="Default: tab:permeq-<k1>to<k2>.")
 @output_options
 def command(output: Path | None, force: bool, **options: Any) -> None:

@@ -224,7 +224,14 @@ def test_the_suffix_gives_the_format_and_the_header_remakes_the_file(
     options = ["--k1", 0, "--k2", 3, "--ops", "->AAB,->abc", "--columns", "name,#"]
     options += ["--caption", "- it's\n100% $HOME"]
     if format == "latex":
-        options += ["--diagrams", "--standalone", "--float", "--label", "t:a_b"]
+        options += [
+            "--diagrams",
+            "--standalone",
+            "--float",
+            "--compact",
+            "--label",
+            "t:a_b",
+        ]
     assert cli("table", *options, "-o", path).exit_code == 0
     text = path.read_text(encoding="utf-8")
     assert text == cli("table", *options, "--format", format).stdout
@@ -239,6 +246,35 @@ def test_any_caption_survives_the_header(caption):
     text = render(0, 1, format="json", caption=caption)
     assert json.loads(text)["caption"] == caption
     assert shlex.split(read_header(text).command)[-1] == caption
+
+
+@pytest.mark.parametrize("key", ["caption", "caption-latex"])
+@pytest.mark.parametrize("command", ["theta", "beta", "frac", "rho", "nu", "nabla"])
+def test_a_backslash_that_toml_ate_is_refused(cli, tmp_path, key, command):
+    settings = tmp_path / "pyproject.toml"
+    entry = f'[[tool.permeq.table]]\nk1 = 1\nk2 = 1\noutput = "t.tex"\n{key} = '
+    settings.write_text(f'{entry}"\\{command}"')
+    result = cli("sync", "--config", settings)
+    assert result.exit_code == 2 and not (tmp_path / "t.tex").exists()
+    fix = re.search(r"caption-latex = .*", result.stderr)[0]
+    settings.write_text(entry.removesuffix(f"{key} = ") + fix)
+    assert cli("sync", "--config", settings).exit_code == 0
+    assert rf"\caption{{$\{command}$}}" in (tmp_path / "t.tex").read_text()
+
+
+def test_a_line_end_in_a_caption_is_a_space():
+    assert render(1, 1, caption="Ops\nunder\r\none,\ne.g. this\n") == render(
+        1, 1, caption="Ops under one, e.g. this"
+    )
+
+
+def test_a_compact_table_has_the_same_cells_side_by_side():
+    def lines(**options):
+        text = render(3, 3, columns="number,name,update", **options)
+        return re.findall(r"^(\d+ & .*) \\\\$", text, re.MULTILINE)
+
+    assert " & ".join(lines(compact=True)) == " & ".join(lines())
+    assert len(lines(compact=True)) == 13 + 50 + 36 + 3
 
 
 def test_a_markdown_caption_stays_text():
@@ -273,6 +309,17 @@ def test_a_table_floats_if_it_fits_a_page(options, environment):
         ("--format md --standalone", "standalone needs the latex format"),
         ("--format md --caption 'a --> b'", "cannot contain '-->'"),
         ("--caption ' '", "caption must be printable"),
+        ("--caption 'Граф'", "lack 'Г' (U+0413, cyrillic capital letter ghe); if your"),
+        ("--caption 'a 节点'", "use caption-latex"),
+        ("--caption 𝕜", "fonts lack"),
+        ("--caption a --caption-latex b", "not both"),
+        ("--format md --caption-latex b", "caption-latex needs the latex format"),
+        ("--format text --compact", "compact needs the latex format"),
+        ("--caption-latex '5% of'", r"write \%"),
+        ("--caption-latex '}a{'", "a brace without its partner"),
+        (r"--caption-latex '\cite{a\}'", "a brace without its partner"),
+        ("--caption-latex '$x'", "a $ without its partner"),
+        ("--caption-latex 'a\\'", "a backslash at its end"),
         ("--label 'a}b'", "label must be made of"),
         ("--k1 3 --k2 3 --float", "203 rows do not fit on one page"),
         ("--k1 5 --k2 5", "115,975 ops, over the limit"),

@@ -1,13 +1,17 @@
-"""The tables compile with pdflatex and stay within the page."""
+"""The tables compile and stay within the page."""
 
 import re
 import shutil
 import subprocess
+import unicodedata
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from permeq_codegen.cli import table
+from permeq_codegen.errors import PermeqError
+from permeq_codegen.products.table.escape import escape
 from permeq_codegen.vendoring.header import stamped
 
 pytestmark = pytest.mark.skipif(
@@ -40,22 +44,34 @@ SHORT = [
 ]
 
 
-def paper(fragments, options="10pt", preamble=""):
+ENGINES = pytest.mark.parametrize("engine", ["pdflatex", "lualatex"])
+PROSE = "Some text, to fill the lines of a column. " * 30
+
+
+def need(file):
+    if subprocess.run(["kpsewhich", file], capture_output=True).returncode:
+        pytest.skip(f"{file} is not installed")
+
+
+def paper(fragments, options="10pt", preamble="", style="article"):
     """A document that loads only the packages that the fragments ask for."""
+    need(f"{style}.cls")
     packages = {re.search(r"^% +(\\usepackage.*)", f, re.M)[1] for f in fragments}
     body = "".join(f"Some text.\n{f}More text.\\clearpage\n" for f in fragments)
-    head = rf"\documentclass[{options}]{{article}}{preamble}{''.join(sorted(packages))}"
+    head = rf"\documentclass[{options}]{{{style}}}{preamble}{''.join(sorted(packages))}"
     return f"{head}\n\\begin{{document}}\n{body}\\end{{document}}\n"
 
 
-def faults(document, folder):
-    """The errors, overfull boxes and overlong floats that pdflatex reports."""
+def faults(document, folder, engine="pdflatex"):
+    """The errors, overfull boxes and overlong floats that LaTeX reports."""
+    if engine == "lualatex":
+        need("luaotfload.sty")
     (folder / "paper.tex").write_text(document, encoding="utf-8")
-    command = ["pdflatex", "-interaction=nonstopmode", "-no-shell-escape", "paper.tex"]
+    command = [engine, "-interaction=nonstopmode", "-no-shell-escape", "paper.tex"]
     run = subprocess.run(command, cwd=folder, capture_output=True, timeout=600)
     log = (folder / "paper.log").read_text(encoding="latin-1")
     found = re.findall(r"^!.*|Overfull.*|Float too large.*|Missing char.*", log, re.M)
-    return found + ["pdflatex failed"] * (run.returncode != 0)
+    return found + [f"{engine} failed"] * (run.returncode != 0)
 
 
 def pages(folder):
@@ -126,6 +142,86 @@ def test_a_caption_prints_as_typed(tmp_path, floating):
 
 
 def test_symbols_in_a_caption_need_no_package(tmp_path):
-    caption = "".join(map(chr, range(33, 127))) + "é2→2≤≥≠∈∑∞⊗n²x₁λΣ"
+    caption = "".join(map(chr, range(33, 127))) + "é2→2n²xλΣςϵΑ"
     fragment = stamped(table.product(1, 1, caption=" ".join(caption)))
+    assert r"\usepackage{array, booktabs}" in fragment
     assert faults(paper([fragment]), tmp_path) == []
+
+
+def accepted(codes):
+    symbols = []
+    for symbol in filter(str.isprintable, map(chr, codes)):
+        with suppress(PermeqError):
+            symbols += [symbol] * bool(escape(symbol))
+    return symbols
+
+
+@ENGINES
+def test_every_symbol_that_a_caption_accepts_compiles(tmp_path, engine):
+    symbols = accepted([*range(33, 0x3100), *range(0xFB00, 0x1F000)])
+    assert len(symbols) > 1000 and set("ςϵΑ⇔⟶ₙℝℒ≤∑⊗ąȘ«") <= set(symbols)
+    fragments = [
+        stamped(table.product(0, 0, caption=" ".join(symbols[i : i + 300])))
+        for i in range(0, len(symbols), 300)
+    ]
+    document = paper(fragments, preamble=r"\usepackage{lmodern}")
+    assert faults(document, tmp_path, engine) == []
+
+
+def test_a_standalone_caption_keeps_its_letters_under_lualatex(tmp_path):
+    # These are built from other glyphs, so pdftotext cannot name them.
+    letters = [c for c in accepted(range(0xC0, 0x250)) if c not in "ĲĳĐĮįŲų"]
+    caption = " ".join(["Erdős ×", *letters])
+    document = stamped(table.product(0, 0, caption=caption, standalone=True))
+    assert faults(document, tmp_path, "lualatex") == []
+    printed = unicodedata.normalize("NFC", pages(tmp_path)[0])
+    assert "Erdős ×" in printed
+    assert [letter for letter in letters if letter not in printed] == []
+
+
+@ENGINES
+def test_a_latex_caption_is_typeset(tmp_path, engine):
+    caption = r"Erdős: $\theta \in \mathbb{R}$, 5\% of \cite{pan}"
+    spec = table.product(1, 1, caption_latex=caption, standalone=True)
+    assert faults(stamped(spec), tmp_path, engine) == []
+    assert "Table 1: Erdős: θ ∈ R, 5% of [?]" in " ".join(pages(tmp_path)[0].split())
+    assert r"\citation{pan}" in (tmp_path / "paper.aux").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("style", "options", "shrinks"),
+    [
+        ("revtex4-2", "twocolumn,prd", True),
+        ("revtex4-2", "onecolumn,prd", False),
+        ("IEEEtran", "conference", True),
+    ],
+)
+def test_tables_fit_a_publishers_class(tmp_path, style, options, shrinks):
+    cases = [
+        {"k1": 3, "k2": 2},
+        {"k1": 2, "k2": 2},
+        {"k1": 2, "k2": 2, "compact": True, "columns": "number,name", "float": False},
+    ]
+    width = rf"\ifdim\linewidth{'>' if shrinks else '<'}.6\textwidth\wrongwidth\fi "
+    fragments = [
+        f"{PROSE}\n{stamped(table.product(**case))}{width}{PROSE}" for case in cases
+    ]
+    found = faults(paper(fragments, options, style=style), tmp_path)
+    # REVTeX's longtable lets the depth of a page's last row into the bottom margin.
+    assert [f for f in found if not re.match(r"Overfull .vbox \([0-4]\.", f)] == []
+    assert "".join(pages(tmp_path)).count("The output has axes") >= 3
+
+
+@pytest.mark.parametrize(
+    ("options", "more"),
+    [("12pt", {}), ("11pt", {}), ("10pt", {"diagrams": True}), (None, {})],
+)
+def test_the_compact_3to3_table_takes_three_pages_at_most(tmp_path, options, more):
+    text = stamped(table.product(3, 3, compact=True, standalone=not options, **more))
+    assert faults(paper([text], options) if options else text, tmp_path) == []
+    printed = pages(tmp_path)
+    assert len(printed) <= 3
+    row = r"(?<!\S)(\d+)(?= {3}|$)" if more else r"(\d+) +[a-z]{3}->"
+    lines = [line for page in printed for line in page.splitlines()[:-1]]
+    numbers = re.findall(row, "\n".join(lines), re.MULTILINE)
+    assert list(map(int, numbers)) == list(range(1, 204))

@@ -1,43 +1,59 @@
-"""Users' text as LaTeX that prints it as typed, with no extra package."""
+"""Users' text as LaTeX that prints it as typed, under any engine and font encoding."""
 
 import re
 import unicodedata
 
-_SYMBOLS = {
-    **{symbol: "\\" + symbol for symbol in "#$%&_{}"},
-    "\\": r"\textbackslash{}",
-    "^": r"\textasciicircum{}",
-    "~": r"\textasciitilde{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "`": r"\textasciigrave{}",
+from pylatexenc.latexencode import get_builtin_uni2latex_dict
+
+from ...errors import PermeqError
+
+# Where pylatexenc's table has no entry, or one that prints another sign.
+_CORRECTIONS = {
+    "|": r"\textbar",
+    "`": r"\textasciigrave",
     '"': r"\texttt{\char34}",
-    "→": r"$\rightarrow$",
-    "←": r"$\leftarrow$",
-    "↔": r"$\leftrightarrow$",
-    "↦": r"$\mapsto$",
-    "⇒": r"$\Rightarrow$",
-    "≤": r"$\leq$",
-    "≥": r"$\geq$",
-    "≠": r"$\neq$",
-    "≈": r"$\approx$",
-    "∈": r"$\in$",
-    "∑": r"$\sum$",
-    "∞": r"$\infty$",
-    "⊗": r"$\otimes$",
-    "\N{MINUS SIGN}": "$-$",
-    **{digit: f"$_{value}$" for value, digit in enumerate("₀₁₂₃₄₅₆₇₈₉")},
-    **{digit: f"$^{value}$" for value, digit in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")},
+    "Ű": r"\H{U}",
+    "ű": r"\H{u}",
+    **{
+        c: rf"\textcommabelow{{{base}}}" for c, base in zip("ȘșȚț", "SsTt", strict=True)
+    },
+    **{c: rf"\ensuremath{{^{power}}}" for power, c in enumerate("¹²³", 1)},
+    "→": r"\ensuremath{\rightarrow}",
+    "←": r"\ensuremath{\leftarrow}",
 }
-for _letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ":
-    # Unicode spells it "lamda".
-    _name = unicodedata.name(_letter).split()[-1].lower().replace("lamda", "lambda")
-    _SYMBOLS[_letter] = f"$\\{_name.capitalize() if _letter.isupper() else _name}$"
+# Its entries that are wrong, or need more than amssymb. The tests compile the rest.
+_UNUSABLE = re.compile(
+    "[ĦħĸĿŀŉŦŧƕƞȨȩəɛɸʔʞ˙\u0300-\u036fΐόϒ\u0400-\u04ff\u2011⅓-⅞↜↝⇅⇵∟∬∭∯∰∱∻∾≆≋≌≙≛≭≸≹"
+    "⊧⊨⊫⊶⊷⊹⊾⋘⋙⋨⋰⌆⌕⌖◯♩♭♮♯⨏⨖]"
+)
+_NO_SUCH_LETTER = re.compile(r"\\boldsymbol|\\math(bb|scr)\{[^A-Z]")
+# LaTeX's default encoding lacks these.
+_ONLY_IN_T1 = re.compile(r"\\(k|dh|th|dj|ng|guil\w+|quote\w+base)\b", re.IGNORECASE)
 
 
-def escape(text: str) -> str:
-    composed = unicodedata.normalize("NFC", text)
-    escaped = "".join(_SYMBOLS.get(symbol, symbol) for symbol in composed)
+def escape(text: str, fix: str = "") -> str:
+    """`fix` ends the error for a character that cannot be typeset."""
+    escaped = "".join(_symbol(c, fix) for c in unicodedata.normalize("NFC", text))
     # TeX would join these pairs into a dash or a quotation mark.
     return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)
+
+
+def needs_amssymb(text: str) -> bool:
+    """Whether `text` has maths beyond plain Greek, and so may use the AMS fonts."""
+    return any(c in "ϰ϶‵" or c >= "℀" and c not in _CORRECTIONS for c in text)
+
+
+def _symbol(symbol: str, fix: str) -> str:
+    latex: str | None = _CORRECTIONS.get(symbol)
+    latex = latex or get_builtin_uni2latex_dict().get(ord(symbol))
+    if latex is None and symbol.isascii():
+        return symbol
+    if latex is None or _UNUSABLE.match(symbol) or _NO_SUCH_LETTER.search(latex):
+        name = unicodedata.name(symbol, "unnamed").lower()
+        raise PermeqError(
+            f"LaTeX's standard fonts lack {symbol!r} (U+{ord(symbol):04X}, {name}){fix}"
+        )
+    if _ONLY_IN_T1.match(latex):
+        return rf"{{\fontencoding{{T1}}\selectfont{latex}}}"
+    # A command's name would swallow the letters or the space that follow it.
+    return re.sub(r"\\[a-zA-Z]+$", r"\g<0>{}", latex.replace("mathscr", "mathcal"))

@@ -11,14 +11,16 @@ from ...core import Role
 from ...errors import PermeqError
 from ...spec.selection import Selection
 from .diagram import NODE_SPACING, ROW_DISTANCE, diagram
-from .escape import escape
-from .layout import GAP, HALF_PAGE, PAGE_WIDTH, Layout, lay_out
+from .escape import escape, needs_amssymb
+from .layout import HALF_PAGE, PAGE_WIDTH, Layout, lay_out
 from .maths import pattern_latex, update_latex, variable_latex
 from .rows import Row, by_kappa, default_caption, heading, notes, table_rows
 from .spec import Column, TableSpec
 
 # In em, room for the title of a group, however few the columns are.
 _NARROWEST_TABLE = 22.0
+# In em, what keeps rows that stand side by side apart, where the page has room.
+_BETWEEN_ROWS = 4.0
 # In mm: a standalone page's text block, and an em of \footnotesize and \scriptsize.
 _A4_TEXT, _EM, _SMALLEST_EM = 180, 3.0, 2.8
 
@@ -29,18 +31,28 @@ def latex_table(spec: TableSpec) -> str:
     lines = [[_cell(row, c) for c in columns] for row in track(rows, "Writing rows")]
     cells = dict(zip(columns, zip(*lines, strict=True), strict=True))
     order = max(selection.k1, selection.k2)
-    layout = lay_out(cells, order)
-    groups = by_kappa(rows, lines)
+    layout = lay_out(cells, order, spec.compact)
+    groups = [
+        (kappa, title, _side_by_side(members, layout.abreast))
+        for kappa, title, members in by_kappa(rows, lines)
+    ]
     pages = layout.pages(cells, len(groups))
     floating = _floats(spec, pages)
     # Estimates cannot cover every class and font, so LaTeX has the last word.
     may_be_tall, may_be_wide = pages > 0.6, layout.least > 0.95 * PAGE_WIDTH
     diagrams = "diagram" in columns
-    widest = max(layout.natural, _NARROWEST_TABLE)
+    apart = _BETWEEN_ROWS * layout.abreast * (layout.abreast > 1)
+    widest = max(round(layout.natural + apart, 1), _NARROWEST_TABLE)
     text_width = max(_A4_TEXT, ceil(_EM * layout.readable))
     return render(
         "table/standalone.tex.jinja" if spec.standalone else "table/fragment.tex.jinja",
-        packages=["array", "booktabs"]
+        packages=["amsmath"] * bool(spec.caption_latex and spec.standalone)
+        + ["amssymb"]
+        * (
+            needs_amssymb(spec.caption or "")
+            or bool(spec.caption_latex and spec.standalone)
+        )
+        + ["array", "booktabs"]
         + ["graphicx"] * (floating and (may_be_tall or may_be_wide))
         + ["longtable"] * (not floating)
         + ["tikz"] * diagrams,
@@ -53,11 +65,13 @@ def latex_table(spec: TableSpec) -> str:
         may_be_tall=may_be_tall,
         may_be_wide=may_be_wide,
         least_mm=ceil(_SMALLEST_EM * layout.least),
-        half_gap=GAP / 2,
-        specifiers=[_specifier(column, layout, diagrams) for column in columns],
-        head=[escape(heading(column)) for column in columns],
+        half_gap=layout.gap / 2,
+        specifiers=[_specifier(column, layout, diagrams) for column in columns]
+        * layout.abreast,
+        head=[escape(heading(column)) for column in columns] * layout.abreast,
         groups=groups,
-        caption=escape(spec.caption or default_caption(selection)),
+        caption=spec.caption_latex
+        or escape(spec.caption or default_caption(selection)),
         label=spec.label or _default_label(selection),
         notes=wrap(notes(selection), 80),
         diagrams=diagrams,
@@ -94,6 +108,11 @@ def _cell(row: Row, column: Column) -> str:
     return ", ".join(f"${variable_latex(v)}$" for v in variables) or "--"
 
 
+def _side_by_side(lines: Sequence[list[str]], abreast: int) -> list[list[str]]:
+    """Rows run across, so that their order holds wherever the page breaks."""
+    return [sum(lines[i : i + abreast], []) for i in range(0, len(lines), abreast)]
+
+
 def _block(axes: Sequence[int]) -> str:
     runs = (",".join(map(str, axes[i : i + 4])) for i in range(0, len(axes), 4))
     return r"$\{" + r",\allowbreak ".join(runs) + r"\}$"
@@ -118,10 +137,12 @@ def _specifier(column: Column, layout: Layout, centred: bool) -> str:
     if share := int(1000 * layout.share(column)):
         width += rf" + \permeqspare*{share}/1000"
     if column == layout.elastic:
-        width += r" + \permeqrest"
+        width += r" + \permeqrest" + f"/{layout.abreast}" * (layout.abreast > 1)
     if "+" in width:
         width = rf"\dimexpr {width}\relax"
     flush = {"number": "raggedleft", "diagram": "centering"}.get(column, "raggedright")
+    if column == "diagram" and layout.abreast > 1:
+        flush = "raggedright"  # nearer to its own number than to the next
     return rf">{{\{flush}\arraybackslash}}{'m' if centred else 'p'}{{{width}}}"
 
 

@@ -21,7 +21,6 @@ Cells = Mapping[Column, Sequence[str]]
 PAGE_WIDTH, PAGE_HEIGHT = 43.2, 69.0
 # One column of a two-column page.
 HALF_PAGE = 25.0
-GAP = 1.0
 
 # The caption, head and notes together, and the title of each group.
 _FRAME_HEIGHT, _GROUP_HEIGHT = 10.0, 2.3
@@ -63,9 +62,22 @@ class Width:
 
 @dataclass(frozen=True)
 class Layout:
-    """Each column's width, and the table's, at each stage of growth."""
+    """Each column's width, and the table's, at each stage of growth.
+
+    A compact table sets `abreast` rows side by side, each with all the columns.
+    """
 
     widths: Mapping[Column, Width]
+    compact: bool = False
+    abreast: int = 1
+
+    @property
+    def stretch(self) -> float:
+        return 1.2 if self.compact else 1.45
+
+    @property
+    def gap(self) -> float:
+        return 0.5 if self.compact else 1.0
 
     @property
     def least(self) -> float:
@@ -100,19 +112,30 @@ class Layout:
 
     def pages(self, cells: Cells, groups: int) -> float:
         """How many of the smallest pages the table fills."""
-        rest = max(0.0, PAGE_WIDTH - self.least)
+        rest = max(0.0, PAGE_WIDTH - self.least) / self.abreast
         heights = []
         for column, texts in cells.items():
             room = self.widths[column].least + rest * (column == self.elastic)
-            heights.append([_height(column, text, room) for text in texts])
-        rows = sum(map(max, zip(*heights, strict=True)))
+            heights.append([self._height(column, text, room) for text in texts])
+        rows = sum(map(max, zip(*heights, strict=True))) / self.abreast
         return (rows + _FRAME_HEIGHT + _GROUP_HEIGHT * groups) / PAGE_HEIGHT
 
     def _total(self, widths: Iterable[float]) -> float:
-        return round(sum(widths) + GAP * (len(self.widths) - 1), 1)
+        row = sum(width + self.gap for width in widths)
+        return round(self.abreast * row - self.gap, 1)
+
+    def _height(self, column: Column, text: str, room: float) -> float:
+        if column == "diagram":
+            return ROW_DISTANCE + 1.5
+        lines = 1
+        if column == "description":
+            lines = ceil(_TEXT_LETTER * len(text) / (room - 1.0))
+        elif column in _WRAPPED_FIRST:
+            lines = ceil(_maths_width(text) / room)
+        return lines + self.stretch - 1
 
 
-def lay_out(cells: Cells, order: int) -> Layout:
+def lay_out(cells: Cells, order: int, compact: bool) -> Layout:
     """Widths for these cells, which wrap as few columns as a narrow page allows."""
     wrapped = {column: _width(column, texts, order) for column, texts in cells.items()}
     widths = dict(wrapped)
@@ -122,7 +145,12 @@ def lay_out(cells: Cells, order: int) -> Layout:
     for column in _WRAPPED_FIRST:
         if column in widths and Layout(widths).readable > PAGE_WIDTH:
             widths[column] = wrapped[column]
-    return Layout(widths)
+    layout = Layout(widths, compact)
+    if compact:
+        rows = len(next(iter(cells.values())))
+        fitting = int((PAGE_WIDTH + layout.gap) / (layout.readable + layout.gap))
+        layout = replace(layout, abreast=max(1, min(fitting, rows)))
+    return layout
 
 
 def _width(column: Column, texts: Sequence[str], order: int) -> Width:
@@ -143,17 +171,6 @@ def _width(column: Column, texts: Sequence[str], order: int) -> Width:
         least = _UNBREAKABLE * max(map(_maths_width, pieces))
         natural = max(least, *map(_maths_width, set(texts)))
     return Width(*(_up(max(head, w)) for w in (least, least, natural, natural)))
-
-
-def _height(column: Column, text: str, room: float) -> float:
-    if column == "diagram":
-        return ROW_DISTANCE + 1.5
-    lines = 1
-    if column == "description":
-        lines = ceil(_TEXT_LETTER * len(text) / (room - 1.0))
-    elif column in _WRAPPED_FIRST:
-        lines = ceil(_maths_width(text) / room)
-    return lines + 0.45
 
 
 def _maths_width(latex: str) -> float:

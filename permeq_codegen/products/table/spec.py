@@ -9,6 +9,7 @@ from typing import Literal, get_args
 from ...errors import PermeqError
 from ...spec import options
 from ...spec.selection import OpList, Selection, select
+from .captions import caption_source, caption_text
 
 Format = Literal["latex", "markdown", "text", "json"]
 Column = Literal[
@@ -32,6 +33,8 @@ DEFAULT_COLUMNS: tuple[Column, ...] = (
     "description",
 )
 
+_COMPACT_COLUMNS: tuple[Column, ...] = ("number", "name", "update")
+
 _SUFFIXES: dict[str, Format] = {
     ".tex": "latex",
     ".md": "markdown",
@@ -53,10 +56,16 @@ class TableSpec:
     floating: bool | None = None
     caption: str | None = None
     label: str | None = None
+    caption_latex: str | None = None
+    compact: bool = False
 
     @property
     def columns(self) -> tuple[Column, ...]:
-        columns = list(self.chosen_columns or DEFAULT_COLUMNS)
+        default = DEFAULT_COLUMNS
+        if self.compact:
+            # A diagram says all that the name and the update do, in less width.
+            default = ("number",) if self.diagrams else _COMPACT_COLUMNS
+        columns = list(self.chosen_columns or default)
         if self.diagrams and "diagram" not in columns:
             leading = ("number", "name", "partition")
             rest = (i for i, column in enumerate(columns) if column not in leading)
@@ -69,12 +78,14 @@ class TableSpec:
             "--format": None if self.syntax == "latex" else self.syntax,
             "--columns": ",".join(self.chosen_columns or ()),
             "--caption": self.caption,
+            "--caption-latex": self.caption_latex,
             "--label": self.label,
         }
         for option, value in valued.items():
             words += [option, value] if value else []
         flags = {
             "--diagrams": self.diagrams,
+            "--compact": self.compact,
             "--standalone": self.standalone,
             "--float": self.floating is True,
             "--no-float": self.floating is False,
@@ -106,9 +117,11 @@ def table_spec(
     format: str | None = None,
     columns: str | Sequence[str] | None = None,
     diagrams: bool = False,
+    compact: bool = False,
     standalone: bool = False,
     float: bool | None = None,
     caption: str | None = None,
+    caption_latex: str | None = None,
     label: str | None = None,
     output: Path | None = None,
 ) -> TableSpec:
@@ -129,7 +142,9 @@ def table_spec(
         diagrams=options.flag("diagrams", diagrams),
         standalone=options.flag("standalone", standalone),
         floating=None if float is None else options.flag("float", float),
-        caption=None if caption is None else _caption(caption),
+        caption=None if caption is None else caption_text("caption", caption),
+        caption_latex=None if caption_latex is None else caption_source(caption_latex),
+        compact=options.flag("compact", compact),
         label=None if label is None else _label(label),
     )
     _check_format_supports(spec)
@@ -160,13 +175,6 @@ def _columns(given: object) -> tuple[Column, ...]:
     return tuple(dict.fromkeys(chosen))
 
 
-def _caption(given: object) -> str:
-    text = " ".join(given.split()) if isinstance(given, str) else ""
-    if not text or not text.isprintable():
-        raise PermeqError(f"caption must be printable text; got {given!r}")
-    return text
-
-
 def _label(given: object) -> str:
     text = given.strip() if isinstance(given, str) else ""
     if not re.fullmatch(r"[\w:./+>-]+", text, re.ASCII):
@@ -183,10 +191,18 @@ def _check_format_supports(spec: TableSpec) -> None:
         "standalone": spec.standalone,
         "float": spec.floating,
         "label": spec.label,
+        "compact": spec.compact,
+        "caption-latex": spec.caption_latex,
     }
     for name, given in latex_only.items():
         if given and spec.syntax != "latex":
             raise PermeqError(f"{name} needs the latex format, not {spec.syntax}")
+    if spec.caption and spec.caption_latex:
+        raise PermeqError("give caption or caption-latex, not both")
+    if spec.caption and spec.syntax == "latex":
+        from .escape import escape
+
+        escape(spec.caption, "; if your paper sets it up, use caption-latex")
     if spec.syntax == "markdown" and "-->" in (spec.caption or ""):
         raise PermeqError(
             "a Markdown caption cannot contain '-->', which would end the comment "
