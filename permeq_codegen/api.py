@@ -1,26 +1,30 @@
 """Generating and loading layers from Python."""
 
+import difflib
 import hashlib
+import inspect
 import linecache
 import sys
 from types import ModuleType
 from typing import Any
 
+from .errors import UnknownOptionError
 from .products.layer import layer_file
 from .vendoring.header import stamped
 
 
-def generate(k1: int, k2: int, **options: Any) -> str:
+def generate(k1: int | None = None, k2: int | None = None, **options: Any) -> str:
     """The text that `permeq-gen --k1 K1 --k2 K2` writes.
 
-    The options are the command line's, with _ for -: ops, exclude_ops,
-    max_transfer, basis, symmetric, layout, tuned, class_name and line_length.
-    A bad value raises PermeqError, which is a ValueError.
+    The options are the command line's, with _ for -, such as exclude_ops, basis
+    and line_length; signature stands in place of k1 and k2. A bad option raises
+    PermeqError, which is a ValueError.
     """
+    _check_names(options)
     return stamped(layer_file(k1, k2, **options))
 
 
-def load(k1: int, k2: int, **options: Any) -> ModuleType:
+def load(k1: int | None = None, k2: int | None = None, **options: Any) -> ModuleType:
     """The module that `generate` describes, imported without a file."""
     return import_source(generate(k1, k2, **options))
 
@@ -36,3 +40,14 @@ def import_source(source: str) -> ModuleType:
         exec(compile(source, filename, "exec"), module.__dict__)
         sys.modules[name] = module
     return sys.modules[name]
+
+
+def _check_names(options: dict[str, Any]) -> None:
+    known = inspect.signature(layer_file).parameters
+    for name in options:
+        if name not in known:
+            near = difflib.get_close_matches(name.lower(), known, n=1)
+            hint = f"did you mean {near[0]!r}? The" if near else "the"
+            raise UnknownOptionError(
+                f"unknown option {name!r}; {hint} options are {', '.join(known)}"
+            )

@@ -1,5 +1,7 @@
 """The `permeq-gen` program: the main command, with the others as subcommands."""
 
+import re
+import sys
 from typing import Any
 
 import click
@@ -7,12 +9,42 @@ import click
 from ..errors import PermeqError
 from ..version import __version__
 from . import explain, layer, network, rlc, sync, table, verify
+from .stdout import Failure, checked_stdout
+
+# A heading, its options and its examples.
+_GROUPS = (
+    (
+        "Choosing the ops",
+        "--k1 --k2 --signature --ops --exclude-ops --max-transfer --basis --symmetric",
+        [
+            "--k1 2 --k2 2 --ops 'ab->ab,ab->ba,ab->cd'",
+            "--signature 'node[n], edge[n,n] -> []'",
+        ],
+    ),
+    (
+        "The data",
+        "--layout --storage",
+        ["--k1 2 --k2 2 --layout channels-first", "--k1 2 --k2 2 --storage packed"],
+    ),
+    (
+        "The parameters",
+        "--factorized --exponents",
+        ["--k1 2 --k2 2 --factorized --exponents"],
+    ),
+    (
+        "Speed and target",
+        "--tuned --native --backend",
+        ["--k1 3 --k2 3 --tuned", "--k1 2 --k2 2 --backend jax"],
+    ),
+    (
+        "The file",
+        "--class-name --line-length --output --force",
+        ["--k1 3 --k2 3 --class-name Triples -o layer.py"],
+    ),
+)
 
 _EXAMPLES = """\b
 Examples:
-  permeq-gen --k1 3 --k2 3 -o layer.py
-  permeq-gen --k1 2 --k2 2 --symmetric input --tuned -o layer.py
-  permeq-gen --k1 2 --k2 2 --ops 'ab->ab,ab->ba,ab->cd'
   permeq-gen table --k1 2 --k2 2 --diagrams -o table.tex
   permeq-gen explain 'aab->bc'
   permeq-gen sync --check
@@ -22,12 +54,17 @@ usage or input.
 """
 
 
-class _BadInput(click.ClickException):
-    exit_code = 2
-
-
 class _Program(click.Group):
     """Runs `layer` when the arguments start with an option of that command."""
+
+    def main(self, *args: Any, **settings: Any) -> Any:
+        # On Windows click expands * and %VAR% in every argument, even a quoted
+        # caption or op list. Only commands that take nothing but paths want that.
+        settings.setdefault(
+            "windows_expand_args", sys.argv[1:2] in (["sync"], ["verify"])
+        )
+        with checked_stdout():
+            return super().main(*args, **settings)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         own = ("--version", *ctx.help_option_names)
@@ -38,21 +75,28 @@ class _Program(click.Group):
     def format_options(
         self, ctx: click.Context, formatter: click.HelpFormatter
     ) -> None:
-        parameters = [*layer.command.params, *self.get_params(ctx)]
-        records = (parameter.get_help_record(ctx) for parameter in parameters)
-        with formatter.section("Options"):
-            formatter.write_dl([record for record in records if record], col_max=22)
+        records = {
+            max(parameter.opts, key=len): record
+            for parameter in (*layer.command.params, *self.get_params(ctx))
+            if (record := parameter.get_help_record(ctx))
+        }
+        known = set(records)
+        for heading, names, examples in _GROUPS:
+            if rows := [records.pop(name) for name in names.split() if name in known]:
+                with formatter.section(heading):
+                    formatter.write_dl(rows, col_max=22)
+                    for example in examples:
+                        if known.issuperset(re.findall(r"--[\w-]+", example)):
+                            formatter.write(f"  $ permeq-gen {example}\n")
+        with formatter.section("Other options"):
+            formatter.write_dl(list(records.values()), col_max=22)
         self.format_commands(ctx, formatter)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except PermeqError as error:
-            raise _BadInput(str(error)) from None
-        except BrokenPipeError:
-            raise  # click ends quietly when the reader has gone
-        except OSError as error:
-            raise _BadInput(str(error)) from None
+        except (PermeqError, OSError) as error:
+            raise Failure(str(error)) from None
 
 
 @click.group(

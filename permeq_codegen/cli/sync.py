@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from ..errors import PermeqError
-from ..vendoring.files import check_writable, write_if_changed
-from ..vendoring.settings import Factory, find_settings, read_settings
+from ..vendoring.files import check_writable, is_untracked, write_if_changed
+from ..vendoring.settings import Factory, find_settings, named_entries, read_settings
 from ..vendoring.sync import Comparison, State, compare
 from . import layer, network, rlc, table
 
@@ -30,6 +30,7 @@ In pyproject.toml, with the options' names as keys:
 
 
 @click.command("sync", epilog=_EPILOG)
+@click.argument("files", nargs=-1, metavar="[FILE]...")
 @click.option(
     "--check",
     is_flag=True,
@@ -38,18 +39,26 @@ In pyproject.toml, with the options' names as keys:
 @click.option(
     "--force",
     is_flag=True,
-    help="Rewrite every file, even a hand-edited or reformatted one.",
+    help="Rewrite the files even if they were hand-edited or reformatted.",
+)
+@click.option(
+    "--hook",
+    is_flag=True,
+    help="For git hooks: also exit 1 if a file is written, or not yet added to git.",
 )
 @click.option(
     "--config",
     type=click.Path(path_type=Path, readable=False),
     help="The settings file. Default: the nearest pyproject.toml with [tool.permeq].",
 )
-def command(check: bool, force: bool, config: Path | None) -> None:
-    """Regenerate the files listed in pyproject.toml.
+def command(
+    files: tuple[str, ...], check: bool, force: bool, hook: bool, config: Path | None
+) -> None:
+    """Regenerate the files listed in pyproject.toml, or just each FILE of them.
 
-    A file that was only reformatted is left as it is. Nothing is written unless
-    every entry is valid and no hand edit would be lost.
+    A file that was only reformatted is left as it is. So is one that was edited by
+    hand: the others are written, and the exit status is 2. Nothing is written unless
+    every entry is valid.
     """
     if check and force:
         raise PermeqError("--check writes nothing, so it cannot go with --force")
@@ -58,46 +67,58 @@ def command(check: bool, force: bool, config: Path | None) -> None:
         if config
         else find_settings(Path.cwd())
     )
-    comparisons = [compare(entry) for entry in read_settings(settings, _FACTORIES)]
-    if check:
-        _check(comparisons)
-    else:
-        _write(comparisons, force)
+    entries = read_settings(settings, _FACTORIES)
+    if files:
+        paths = [Path(os.path.expanduser(file)) for file in files]
+        entries = named_entries(entries, paths)
+    comparisons = [compare(entry) for entry in entries]
+    failed = _check(comparisons) if check else (_write(comparisons, force) and hook)
+    if hook:
+        for file in comparisons:
+            if is_untracked(file.path):
+                click.echo(f"{file.path} is not in the commit: `git add` it")
+                failed = True
+    if failed:
+        sys.exit(1)
 
 
-def _check(comparisons: list[Comparison]) -> None:
+def _check(comparisons: list[Comparison]) -> bool:
+    """Report the files that are out of date. Returns whether there are any."""
     failed = [file for file in comparisons if not file.state.passes_check]
     if not failed:
         click.echo(f"{_files(len(comparisons))} up to date")
-        return
+        return False
     for file in failed:
         click.echo("\n    ".join([str(file), *file.explanation()]))
     advice = "run `permeq-gen sync`"
     if any(file.state.needs_force for file in failed):
-        advice = "`permeq-gen sync --force` regenerates all and discards hand edits"
+        advice = "`permeq-gen sync --force FILE` discards a file's hand edits"
     click.echo(f"{len(failed)} of {_files(len(comparisons))} out of date: {advice}")
-    sys.exit(1)
+    return True
 
 
-def _write(comparisons: list[Comparison], force: bool) -> None:
-    protected = [str(file) for file in comparisons if file.state.needs_force]
-    if protected and not force:
-        raise PermeqError(
-            f"{'; '.join(protected)}. Nothing was written. Pass --force to overwrite, "
-            "or remove a file's entry from the settings to keep it as it is."
-        )
+def _write(comparisons: list[Comparison], force: bool) -> bool:
+    """Write what loses no hand work. Returns whether any file was written."""
+    kept = [file for file in comparisons if file.state.needs_force and not force]
     pending = [
         file
         for file in comparisons
         if (file.found != file.wanted if force else file.state is not State.CURRENT)
+        and file not in kept
     ]
     for file in pending:
         check_writable(file.path)
     for file in pending:
         write_if_changed(file.path, file.wanted)
         click.echo(f"wrote {file.path}")
-    if unchanged := len(comparisons) - len(pending):
+    if unchanged := len(comparisons) - len(pending) - len(kept):
         click.echo(f"{_files(unchanged)} up to date")
+    if kept:
+        raise PermeqError(
+            f"{'; '.join(map(str, kept))}. Overwrite such a file with `permeq-gen sync "
+            "--force FILE`, or remove its entry from the settings to keep it as it is."
+        )
+    return bool(pending)
 
 
 def _files(count: int) -> str:

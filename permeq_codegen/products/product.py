@@ -2,7 +2,7 @@
 
 from typing import Literal, Protocol
 
-Syntax = Literal["python", "latex", "markdown", "text", "json"]
+Syntax = Literal["python", "cpp", "latex", "markdown", "text", "json"]
 
 
 class Product(Protocol):

@@ -12,6 +12,7 @@ from itertools import groupby
 from operator import itemgetter
 
 _PIECE_SIZE = 50_000
+_IMPORT_SECTIONS = {"__future__": -1, "jax": 1, "numpy": 1, "torch": 1}
 
 # Strings are matched so that a # inside one is not taken for a comment. This is
 # many times quicker than `tokenize`, and the same in every version of Python.
@@ -31,14 +32,15 @@ def words_digest(text: str) -> str:
 def python_digest(source: str) -> str:
     """A digest of the syntax tree and of the words in comments and docstrings.
 
-    It is the same for every formatter, line length and version of Python.
+    It is the same for every formatter, line length, order of imports and version of
+    Python.
     Raises SyntaxError if `source` is not Python.
     """
     source = source.removeprefix("\ufeff").replace("\r\n", "\n")
     code, prose = hashlib.sha256(), []
     for piece in _pieces(source):
         reader = _Reader()
-        for statement in ast.parse(piece).body:
+        for statement in _with_imports_sorted(ast.parse(piece).body):
             reader.read(statement)
         code.update("".join(reader.words).encode())
         # Marking where statements end ties a comment to its own statement, whether
@@ -55,6 +57,38 @@ def _pieces(source: str) -> Iterator[str]:
         yield source[start:stop]
         start = stop
     yield source[start:]
+
+
+def _with_imports_sorted(statements: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """Each run of imports as ruff sorts it, which is how released files have it."""
+    kinds = ast.Import, ast.ImportFrom
+    for is_import, group in groupby(statements, lambda node: isinstance(node, kinds)):
+        run = list(group)
+        yield from _sorted_imports(run) if is_import else run
+
+
+def _sorted_imports(run: list[ast.stmt]) -> Iterator[ast.stmt]:
+    merged: dict[tuple[int, bool, str, str], ast.Import | ast.ImportFrom] = {}
+    for node in run:
+        assert isinstance(node, ast.Import | ast.ImportFrom)
+        for alias in node.names:
+            empty: ast.Import | ast.ImportFrom
+            if isinstance(node, ast.Import):
+                module, empty = alias.name, ast.Import([])
+            else:
+                module = "." * node.level + (node.module or "")
+                empty = ast.ImportFrom(node.module, [], node.level)
+            section = _IMPORT_SECTIONS.get(module.partition(".")[0], 0)
+            key = section, isinstance(node, ast.ImportFrom), module, alias.asname or ""
+            merged.setdefault(key, empty).names.append(alias)
+    for _, statement in sorted(merged.items()):
+        statement.names.sort(key=_constants_then_classes)
+        statement.end_lineno = run[-1].end_lineno
+        yield statement
+
+
+def _constants_then_classes(alias: ast.alias) -> tuple[bool, bool, str]:
+    return not alias.name.isupper(), not alias.name[0].isupper(), alias.name.lower()
 
 
 def _comments(source: str) -> Iterator[tuple[int, str]]:

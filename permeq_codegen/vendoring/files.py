@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import subprocess
 from pathlib import Path
 
 from ..errors import PermeqError
@@ -40,6 +41,19 @@ def check_writable(path: Path) -> None:
         raise PermeqError(f"cannot write {path}: it is read-only")
     if not os.access(folder, os.W_OK):
         raise PermeqError(f"cannot write {path}: the folder {folder} is read-only")
+
+
+def is_untracked(path: Path) -> bool:
+    """Whether `path` lies in the current git repository, neither added nor ignored."""
+    listing = [
+        "git",
+        "--literal-pathspecs",
+        "ls-files",
+        "--others",
+        "--exclude-standard",
+    ]
+    result = subprocess.run([*listing, "--", path.resolve()], capture_output=True)
+    return bool(result.stdout)
 
 
 def write_if_changed(path: Path, text: str) -> bool:

@@ -4,7 +4,7 @@ import difflib
 import inspect
 import os
 import tomllib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from ..products.product import Product
 Factory = Callable[..., Product]
 
 _FILE_NAME = "pyproject.toml"
+_ORDERS = ("k1", "k2")
 _OP_LISTS = ("ops", "exclude-ops")
 _EXAMPLE = """
 
@@ -69,8 +70,24 @@ def read_settings(path: Path, factories: Mapping[str, Factory]) -> list[Entry]:
     return entries
 
 
+def named_entries(entries: list[Entry], files: Sequence[Path]) -> list[Entry]:
+    """The entries that write `files`, each once, in the order of the settings."""
+    listed = {_identity(entry.output): entry for entry in entries}
+    for file in files:
+        if _identity(file) not in listed:
+            outputs = [str(shown(entry.output)) for entry in entries]
+            near = difflib.get_close_matches(str(file), outputs, n=1, cutoff=0)
+            raise PermeqError(
+                f"{file} is not an output under [tool.permeq]; did you mean {near[0]}?"
+            )
+    wanted = set(map(_identity, files))
+    return [entry for path, entry in listed.items() if path in wanted]
+
+
 def shown(path: Path) -> Path:
     """`path` as seen from the current folder."""
+    if ".." in path.parts:  # relpath would cancel it against a link to a folder
+        path = Path(os.path.realpath(path.parent), path.name)
     here = Path.cwd()
     return Path(os.path.relpath(path)) if path.anchor == here.anchor else path
 
@@ -111,8 +128,13 @@ def _entry(label: str, table: object, factory: Factory, settings: Path) -> Entry
         for name, parameter in parameters.items()
     } | {"output": True}
     values = _known_keys(table, required)
+    can_take_signature = "signature" in required and "signature" not in values
+    if can_take_signature:
+        required |= dict.fromkeys(_ORDERS, True)
     if missing := [key for key in required if required[key] and key not in values]:
-        raise PermeqError(f"missing {' and '.join(map(repr, missing))}")
+        instead = can_take_signature and not values.keys() & _ORDERS
+        hint = " (or 'signature' in place of 'k1' and 'k2')" if instead else ""
+        raise PermeqError(f"missing {' and '.join(map(repr, missing))}{hint}")
     output = values["output"] = _path("output", values["output"], settings.parent)
     for key in values.keys() & _OP_LISTS:
         values[key] = _anchored(key, values[key], settings.parent)
@@ -141,21 +163,22 @@ def _anchored(key: str, value: object, folder: Path) -> object:
     return value
 
 
-def _check_outputs(entries: list[Entry], settings: Path) -> None:
-    def identity(path: Path) -> Path:
-        # macOS and Windows would make one file of names that differ only in case.
-        return Path(os.path.realpath(path).casefold())
+def _identity(path: Path) -> Path:
+    # macOS and Windows would make one file of names that differ only in case.
+    return Path(os.path.realpath(path).casefold())
 
+
+def _check_outputs(entries: list[Entry], settings: Path) -> None:
     owners: dict[Path, Entry] = {}
     for entry in entries:
-        first = owners.setdefault(identity(entry.output), entry)
+        first = owners.setdefault(_identity(entry.output), entry)
         if first is not entry:
             raise PermeqError(
                 f"{shown(settings)}: {first.label} and {entry.label} have the same "
                 f"output, {shown(entry.output)}"
             )
     for path, entry in owners.items():
-        if path == identity(settings):
+        if path == _identity(settings):
             raise PermeqError(f"{entry.label} would overwrite {shown(settings)}")
         if outer := next(filter(None, map(owners.get, path.parents)), None):
             raise PermeqError(

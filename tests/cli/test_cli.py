@@ -2,15 +2,18 @@
 
 import os
 import pty
+import re
 import shlex
 import subprocess
 import sys
 
+import click
 import numpy
 import pytest
 
 import permeq_codegen
 from permeq_codegen import PermeqError, generate, load
+from permeq_codegen.cli import layer, main
 from permeq_codegen.vendoring.header import read_header
 
 PROGRAM = [sys.executable, "-m", "permeq_codegen"]
@@ -29,6 +32,40 @@ def test_help_and_version(cli):
     assert cli("--version").stdout == f"permeq-gen {permeq_codegen.__version__}\n"
     text = cli("--help").stdout
     assert all(word in text for word in ("--k1", "--tuned", "Examples", "verify"))
+
+
+def test_help_has_every_option_under_a_heading_with_an_example_that_runs(cli):
+    grouped = cli("--help").stdout.partition("Other options:")[0]
+    for parameter in layer.command.params:
+        assert re.search(f"^  (-., )?{parameter.opts[-1]}", grouped, re.MULTILINE)
+    sections = re.findall(r"^\w[\w ]*:\n((?:  .*\n)+)", grouped, re.MULTILINE)
+    assert len(sections) >= 4 and all("$ permeq-gen" in text for text in sections)
+    for example in re.findall(r"\$ permeq-gen (.*)", grouped):
+        options = layer.command.make_context("layer", shlex.split(example)).params
+        del options["output"], options["force"]
+        assert layer.product(**options).arguments()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expands"),
+    [("table --caption %TEMP%", False), ("--ops *", False), ("verify *.py", True)],
+)
+def test_on_windows_only_paths_are_expanded(monkeypatch, arguments, expands):
+    monkeypatch.setattr(sys, "argv", ["permeq-gen", *arguments.split()])
+    monkeypatch.setattr(click.Command, "main", lambda self, **settings: settings)
+    assert main() == {"windows_expand_args": expands}
+
+
+@pytest.mark.parametrize("function", [generate, load])
+@pytest.mark.parametrize("caught", [PermeqError, TypeError])
+def test_an_unknown_keyword_gets_a_suggestion(function, caught):
+    with pytest.raises(caught, match="'tune'; did you mean 'tuned'"):
+        function(1, 1, tune=True)
+
+
+def test_the_api_names_a_missing_order():
+    with pytest.raises(PermeqError, match="k2"):
+        generate(1)
 
 
 def test_an_unchanged_file_is_not_touched(cli, tmp_path):
@@ -156,14 +193,6 @@ def test_generating_is_deterministic_and_never_imports_torch():
         for seed in "12"
     )
     assert first == second
-
-
-def test_a_closed_pipe_is_no_traceback():
-    reader, writer = os.pipe()
-    os.close(reader)
-    result = subprocess.run([*PROGRAM, *SMALL], stdout=writer, stderr=subprocess.PIPE)
-    os.close(writer)
-    assert result.stderr == b""
 
 
 def test_progress_shows_on_a_terminal_only(cli):

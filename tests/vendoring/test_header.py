@@ -1,8 +1,10 @@
 """Headers and digests: reformatting is not an edit, and everything else is."""
 
 import re
+import shlex
 import subprocess
 import sys
+import textwrap
 
 import black
 import pytest
@@ -151,6 +153,7 @@ def test_the_line_length_option_does_not_change_the_digest(options):
     ("syntax", "body", "reformatted"),
     [
         ("latex", "a & 1 \\\\\n", ("a & 1", "a   &\n 1")),
+        ("cpp", "int a = 1;\n", ("a = 1", "a =\n    1")),
         ("text", "a  1\n", ("a  1", "a 1")),
         ("markdown", "|a|1|\n|---|---|\n", ("|a|1|\n|---|", "| a | 1 |\n| ----- |")),
         ("json", '{"ops": ["a", 1]}', ("\n  ", "\n")),
@@ -175,3 +178,90 @@ def test_other_files_have_no_header(text):
 def test_the_digest_never_changes():
     # Files that users hold carry digests made this way. Do not update this value.
     assert python_digest(SAMPLE) == "b79e353ced569242"
+
+
+OPS = ",".join(f"ab->{a}{b}" for a in "abcd" for b in "abcd")
+SIGNATURE = ", ".join(f"w{i}[h{i},h{i + 1}]" for i in range(12)) + " -> []"
+COMMANDS = [
+    ["--k1", "2", "--k2", "2", "--ops", OPS, "--class-name", "Long" * 25],
+    ["--signature", SIGNATURE, "--ops", OPS, "--tuned"],
+]
+
+
+@pytest.mark.parametrize("syntax", ["python", "cpp"])
+@pytest.mark.parametrize("width", [40, 79, 88])
+@pytest.mark.parametrize("arguments", COMMANDS)
+def test_a_long_command_fits_and_reads_back(arguments, width, syntax):
+    arguments = [*arguments, "--line-length", str(width)] if width != 88 else arguments
+    text = stamp("x = 1\n", arguments, syntax)
+    assert width - 10 < max(map(len, text.splitlines())) <= width
+    header = read_header(text)
+    assert header.command == shlex.join(["permeq-gen", *arguments])
+    assert (header.syntax, header.body, header.is_edited) == (syntax, "x = 1\n", False)
+    assert ("\\\n" in text) == (syntax == "python")
+
+
+@pytest.mark.parametrize("arguments", COMMANDS)
+def test_a_shell_reads_the_wrapped_command(arguments):
+    text = stamp("", arguments, "python").replace("\n# ", "\n")
+    script = (
+        "printf '%s\\n'" + re.search("Command: permeq-gen(.*)Digest", text, re.S)[1]
+    )
+    printed = subprocess.check_output(["sh", "-c", script], text=True)
+    assert printed.splitlines() == arguments
+
+
+@given(
+    st.lists(st.sampled_from([*"a, '\"\\#%-é", "Digest: a", "Command:"]), max_size=60),
+    st.sampled_from(["python", "cpp", "latex", "markdown"]),
+)
+def test_any_value_reads_back(parts, syntax):
+    arguments = ["--signature", "".join(parts), "--line-length", "40"]
+    header = read_header(stamp("x = 1\n", arguments, syntax))
+    assert shlex.split(header.command)[1:] == arguments and not header.is_edited
+
+
+@pytest.mark.parametrize("width", [30, 50, 72, 1000])
+@pytest.mark.parametrize("arguments", COMMANDS)
+def test_a_header_rewrapped_as_a_paragraph_is_not_an_edit(arguments, width):
+    words = " ".join(line[2:] for line in stamp("", arguments, "python").splitlines())
+    lines = textwrap.wrap(words, width, break_long_words=False, break_on_hyphens=False)
+    header = read_header("".join(f"# {line}\n" for line in lines))
+    assert shlex.split(header.command)[1:] == arguments and not header.is_edited
+
+
+def test_code_put_into_the_header_is_not_taken_for_the_command():
+    text = stamp("", ["--k1", "1"], "python")
+    assert read_header(text.replace("# Digest", "LIMIT = 3\n# Digest")) is None
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "force-single-line=true",
+        "force-sort-within-sections=true",
+        "order-by-type=false",
+        "from-first=true",
+        "no-sections=true",
+    ],
+)
+def test_sorting_the_imports_another_way_is_not_an_edit(setting):
+    command = [
+        sys.executable,
+        "-m",
+        "ruff",
+        "check",
+        "--isolated",
+        "--select=I",
+        "--fix",
+    ]
+    body = (
+        "import math\nimport warnings\nfrom typing import Any, ClassVar\n\n"
+        "import torch\nfrom torch import Tensor, nn\n\nx = 1  # one\n"
+    )
+    command += ["--config", f"lint.isort.{setting}", "--quiet", "-"]
+    assert not edited(
+        body, lambda text: subprocess.check_output(command, input=text, text=True)
+    )
+    for old, new in (", nn", ""), (", nn", ", nn as n"), ("math", "os"):
+        assert edited(body, lambda text, change=(old, new): text.replace(*change))

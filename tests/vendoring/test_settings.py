@@ -89,3 +89,17 @@ def test_the_search_passes_over_projects_without_settings(tmp_path):
     assert find_settings(inner) == tmp_path / "pyproject.toml"
     (inner.parent / "pyproject.toml").write_text(ENTRY)
     assert find_settings(inner) == inner.parent / "pyproject.toml"
+
+
+def test_the_orders_are_required_unless_there_is_a_signature(tmp_path):
+    def read(keys):
+        path = tmp_path / "pyproject.toml"
+        path.write_text(f'{HEAD}output = "a.py"\n{keys}')
+        factories = {"layer": lambda k1=None, k2=None, signature=None: signature}
+        return read_settings(path, factories)
+
+    assert read('signature = "[n]"')[0].product == "[n]"
+    with pytest.raises(PermeqError, match="missing 'k2'$"):
+        read("k1 = 1")
+    with pytest.raises(PermeqError, match="missing 'k1' and 'k2' .or 'signature'"):
+        read("")

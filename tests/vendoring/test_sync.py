@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 import black
@@ -148,13 +149,14 @@ def test_a_reformatted_file_follows_new_settings_without_force(cli, synced):
 def test_hand_work_is_overwritten_only_with_force(cli, synced, change, cause):
     rewrite(SECOND, change)
     FIRST.unlink()
-    before = snapshot()
+    before = SECOND.read_bytes()
     direct = ["--k1", "1", "--k2", "0", "-o", "second.py"]
     for arguments, status in ((["sync", "--check"], 1), (["sync"], 2), (direct, 2)):
         result = cli(*arguments)
         assert result.exit_code == status
         assert cause in result.output and "--force" in result.output
-    assert snapshot() == before
+    assert SECOND.read_bytes() == before
+    assert FIRST.read_bytes().decode() == generate(1, 1)
     assert cli("sync", "--force").exit_code == cli("sync", "--check").exit_code == 0
 
 
@@ -199,7 +201,49 @@ def test_a_read_only_file_stops_every_write(cli, monkeypatch):
     assert not FIRST.exists()
 
 
-def test_the_pre_commit_hooks_run_real_commands(cli):
+def test_named_files_are_the_only_ones_synced(cli, synced, monkeypatch):
+    for path in FIRST, SECOND:
+        rewrite(path, lambda text: text + "LIMIT = 3\n")
+    monkeypatch.chdir("src")
+    result = cli("sync", "--force", "first.py", "../src/first.py")
+    assert (result.exit_code, result.output) == (0, "wrote first.py\n")
+    assert cli("sync", "--check", "./first.py").output == "1 file up to date\n"
+    assert "edited by hand" in cli("sync", "--check", "../second.py").output
+    result = cli("sync", "--force", "../second.py", "frist.py")
+    assert result.exit_code == 2 and "did you mean first.py?" in result.stderr
+    assert "LIMIT" in Path("../second.py").read_text()
+
+
+@pytest.mark.parametrize(
+    ("config", "folder"),
+    [
+        ("py/pyproject.toml", ".."),
+        ("py/../py/pyproject.toml", ".."),
+        (PYPROJECT, "py/.."),
+    ],
+)
+def test_two_dots_after_a_link_lead_where_the_system_says(cli, config, folder):
+    Path("real/py").mkdir(parents=True)
+    Path("py").symlink_to("real/py")
+    Path("real/ops.txt").write_text("a->a")
+    Path(config).write_text(
+        "[[tool.permeq.table]]\nk1 = 1\nk2 = 1\n"
+        f'ops = "@{folder}/ops.txt"\noutput = "{folder}/paper/ops.tex"'
+    )
+    assert cli("sync", "--config", config).exit_code == 0
+    assert Path("real/paper/ops.tex").exists() and not Path("paper").exists()
+
+
+def test_the_pre_commit_hooks_fail_until_the_commit_has_the_files(cli, monkeypatch):
     hooks = (Path(__file__).parents[2] / ".pre-commit-hooks.yaml").read_text()
     check, write = map(shlex.split, re.findall("entry: permeq-gen (.*)", hooks))
-    assert [cli(*words).exit_code for words in (check, write, check)] == [1, 0, 0]
+    for name in [name for name in os.environ if name.startswith("GIT_")]:
+        monkeypatch.delenv(name)
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    assert [cli(*words).exit_code for words in (check, write, write, check)] == [1] * 4
+    assert "second.py is not in the commit" in cli(*write).output
+    subprocess.run(["git", "add", FIRST], check=True)
+    Path(".gitignore").write_text("second.py\n")
+    assert cli(*check).exit_code == cli(*write).exit_code == 0
+    FIRST.unlink()
+    assert [cli(*write).exit_code for _ in range(2)] == [1, 0]
