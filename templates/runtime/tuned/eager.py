@@ -1,0 +1,35 @@
+"""Telling plain eager mode from everything that must see the plain schedule."""
+
+import torch
+from torch import Tensor, nn
+
+# PyTorch has no public way to ask these two. Without them, `_schedule` always runs.
+_in_transform = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
+_in_dispatch_mode = getattr(torch._C, "_len_torch_dispatch_stack", lambda: True)
+
+
+def _is_plain_eager(*tensors: Tensor) -> bool:
+    """Whether a hand-written backward pass is safe for these tensors.
+
+    Compilers, tracers, torch.func and forward mode see through `_schedule` only,
+    and half precision needs its wide sums.
+    """
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or _in_transform():
+        return False
+    dtype, device = tensors[0].dtype, tensors[0].device.type
+    if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
+        return False
+    return dtype in (torch.float32, torch.float64) and all(
+        type(tensor) in (Tensor, nn.Parameter)
+        and tensor.dtype == dtype
+        and _holds_values(tensor)
+        and torch.autograd.forward_ad.unpack_dual(tensor).tangent is None
+        for tensor in tensors
+    )
+
+
+def _holds_values(tensor: Tensor) -> bool:
+    try:
+        return tensor.data_ptr() != 0
+    except RuntimeError:  # the gradients of is_grads_batched=True have no storage
+        return False
