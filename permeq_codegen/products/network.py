@@ -60,9 +60,9 @@ def network_spec(
 
 
 def _network_source(spec: NetworkSpec) -> str:
+    from ..backends.python.expressions import Axes
     from ..backends.python.source import CLASS_SLOT, check_class_name, format_python
     from ..backends.render import render
-    from ..backends.torch.expressions import Axes
     from ..backends.torch.parts import LayerParts, helpers_source
 
     k = spec.order

@@ -1,52 +1,101 @@
-"""The validated options of one layer file."""
+"""The validated options of one layer file, and which of them combine."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from ..errors import PermeqError
 from . import options
 from .selection import OpList, Selection, select
 
 Layout = Literal["channels-last", "channels-first"]
+Storage = Literal["dense", "packed", "sparse"]
+Backend = Literal["torch", "jax", "cpp"]
+
+MAX_NATIVE_ORDER = 3
 
 
 @dataclass(frozen=True)
 class LayerSpec:
     selection: Selection
     layout: Layout = "channels-last"
+    storage: Storage = "dense"
+    factorized: bool = False
+    exponents: bool = False
     tuned: bool = False
+    native: bool = False
+    backend: Backend = "torch"
     custom_class_name: str | None = None
     line_length: int = options.DEFAULT_LINE_LENGTH
 
     @property
     def default_class_name(self) -> str:
+        if not self.selection.signature.is_plain:
+            return "PermEqLayer"
         return f"PermEq{self.selection.k1}to{self.selection.k2}"
 
     @property
     def class_name(self) -> str:
         return self.custom_class_name or self.default_class_name
 
+    @property
+    def exponent_rows(self) -> int:
+        """The ops that only permute x have no exponent. They come last."""
+        return sum(not term.only_permutes for term in self.selection.terms)
+
     def arguments(self) -> list[str]:
-        words = self.selection.arguments()
-        if self.layout != "channels-last":
-            words += ["--layout", self.layout]
-        if self.tuned:
-            words.append("--tuned")
-        if self.class_name != self.default_class_name:
-            words += ["--class-name", self.class_name]
+        words, plain = self.selection.arguments(), LayerSpec(self.selection)
+        names = "layout storage factorized exponents tuned native backend class_name"
+        for name in names.split():
+            if (value := getattr(self, name)) != getattr(plain, name):
+                words += [f"--{name.replace('_', '-')}", *[value] * (value is not True)]
         return words + options.line_length_arguments(self.line_length)
 
 
+def _refusals(spec: LayerSpec) -> Iterator[str]:
+    """Why these options cannot go together."""
+    selection, ragged = spec.selection, spec.storage != "dense"
+    storage, backend = f"--storage {spec.storage}", f"--backend {spec.backend}"
+    if ragged and spec.layout != "channels-last":
+        yield f"{storage} has a row for each cell, so the channels cannot come first"
+    if spec.backend != "torch" and (spec.tuned or spec.native):
+        yield f"--tuned and --native are paths through PyTorch, not {backend}"
+    if spec.backend != "torch" and ragged:
+        yield f"{backend} takes dense tensors only, not {storage}"
+    if spec.backend == "jax" and spec.custom_class_name:
+        yield f"{backend} writes functions, not a class: leave --class-name out"
+    if spec.tuned and spec.native:
+        yield "--tuned and --native are two fast paths for one job: choose one"
+    if spec.tuned and ragged:
+        yield f"--tuned is for dense tensors, not {storage}; packed ones have --native"
+    if spec.native and spec.storage == "sparse":
+        yield f"--native works on whole samples, so it cannot go with {storage}"
+    kernels = spec.native or spec.backend == "cpp"
+    if kernels and max(selection.k1, selection.k2) > MAX_NATIVE_ORDER:
+        yield f"the C++ kernels go up to order {MAX_NATIVE_ORDER}: use --tuned"
+    if spec.exponents and not selection.signature.is_plain:
+        yield "--exponents needs one unnamed tensor a side, over one index set"
+    if spec.exponents and selection.basis == "orbit":
+        yield "--exponents needs --basis diagram: orbit ops share their multiplies"
+
+
 def layer_spec(
-    k1: int,
-    k2: int,
+    k1: int | None = None,
+    k2: int | None = None,
     *,
+    signature: str | None = None,
     ops: OpList | None = None,
     exclude_ops: OpList | None = None,
     max_transfer: int | None = None,
     basis: str = "diagram",
     symmetric: str | None = None,
     layout: str = "channels-last",
+    storage: str = "dense",
+    factorized: bool = False,
+    exponents: bool = False,
     tuned: bool = False,
+    native: bool = False,
+    backend: str = "torch",
     class_name: str | None = None,
     line_length: int = options.DEFAULT_LINE_LENGTH,
 ) -> LayerSpec:
@@ -54,6 +103,7 @@ def layer_spec(
     selection = select(
         k1,
         k2,
+        signature=signature,
         ops=ops,
         exclude_ops=exclude_ops,
         max_transfer=max_transfer,
@@ -65,9 +115,16 @@ def layer_spec(
     spec = LayerSpec(
         selection,
         layout=options.choice("layout", layout, get_args(Layout)),
+        storage=options.choice("storage", storage, get_args(Storage)),
+        factorized=options.flag("factorized", factorized),
+        exponents=options.flag("exponents", exponents),
         tuned=options.flag("tuned", tuned),
+        native=options.flag("native", native),
+        backend=options.choice("backend", backend, get_args(Backend)),
         custom_class_name=class_name,
         line_length=options.checked_line_length(line_length),
     )
+    if reason := next(_refusals(spec), None):
+        raise PermeqError(reason)
     selection.check_limits()
     return spec

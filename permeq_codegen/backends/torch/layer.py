@@ -2,9 +2,9 @@
 
 from ...spec.layer import LayerSpec
 from ..progress import track
+from ..python.expressions import counted
 from ..python.source import CLASS_SLOT, check_class_name, format_python
 from ..render import render
-from .expressions import counted
 from .op_functions import (
     diagram_function,
     diagram_function_name,

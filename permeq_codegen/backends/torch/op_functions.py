@@ -1,13 +1,15 @@
 """One annotated function for each op: Algorithm 1, a step at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from ...core import Op, Role, describe, letters
+from ...core import Op, Role, Term, describe
 from ...core.ops import variable_list
+from ...program.definition import op_program
 from ...spec.layer import LayerSpec
+from ..python.expressions import commented
 from ..python.source import wrap
 from ..render import render
-from .expressions import Axes, commented
+from .dense import OneOp
 
 
 def op_function(op: Op, spec: LayerSpec) -> str:
@@ -56,47 +58,14 @@ def _function(name: str, op: Op, lines: Sequence[str]) -> str:
 
 
 def _body(op: Op, spec: LayerSpec) -> list[str]:
-    steps = list(_steps(op, spec.layout == "channels-last"))
+    (pair,) = spec.selection.pairs
+    program, axes = op_program(Term(pair, op))
+    channels_last = spec.layout == "channels-last"
+    size = f"x.shape[{-1 - channels_last}]" if op.k1 else "_size(n, mask)"
+    printer = OneOp(spec.line_length, channels_last, size)
     lines = []
-    tensor = "x"
-    for number, (name, expression, variables) in enumerate(steps, start=1):
-        start = "return" if number == len(steps) else f"{name} ="
-        code = f"{start} {expression.format(tensor)}"
+    for step, variables in zip(program.statements, axes, strict=True):
+        start = "return" if step in program.results else f"{step.name} ="
+        code = f"{start} {printer.expression(step)}"
         lines += commented(code, f"[{variable_list(variables)}]", spec.line_length)
-        tensor = name
     return lines or ["return x"]
-
-
-def _steps(op: Op, channels_last: bool) -> Iterator[tuple[str, str, list[int]]]:
-    """Each step's name, its expression in the last result, and its variables."""
-
-    def axes(variables: Sequence[int]) -> Axes:
-        return Axes(len(variables), channels_last)
-
-    read = list(dict.fromkeys(op.input_variables))
-    if len(read) < op.k1:
-        channel = "z" if channels_last else ""
-        sides = (letters(op.inputs), letters(range(len(read))))
-        equation = "->".join(f"...{side}{channel}" for side in sides)
-        yield "diagonal", f'torch.einsum("{equation}", {{}})', read
-
-    kept = [variable for variable in read if variable in op.transfer]
-    if op.summation:
-        dims = axes(read).dims(sorted(map(read.index, op.summation)))
-        yield "summed", f"_aggregate({{}}, [{dims}], reduce)", kept
-
-    written = list(dict.fromkeys(op.output_variables))
-    if kept != list(op.transfer):
-        yield "permuted", axes(kept).permuted("{}", op.pairing), list(op.transfer)
-
-    if op.broadcast:
-        dims = axes(written).dims(map(written.index, op.broadcast))
-        n = f"x.shape[{-1 - channels_last}]" if op.k1 else "_size(n, mask)"
-        yield "repeated", f"_repeat({{}}, [{dims}], {n})", written
-
-    for position, variable in enumerate(op.output_variables):
-        first = op.output_variables.index(variable)
-        if first < position:
-            written = [*written[:position], variable, *written[position:]]
-            dims = axes(written).dims((first, position))
-            yield "placed", f"_to_diagonal({{}}, {dims})", written

@@ -8,6 +8,7 @@ from itertools import combinations
 
 from ...core import Labels, blocks, letters
 from ...program.initialisation import MINOR_SHARE, Initialisation, initialisation
+from ...program.lower import lower
 from ...program.schedule import Schedule, plan
 from ...spec.layer import LayerSpec
 from ..render import render
@@ -77,7 +78,7 @@ class LayerParts:
 
     @cached_property
     def fast_path(self) -> FastPath:
-        return FastPath(self.schedule, self.spec.line_length, self.prefix)
+        return FastPath(lower(self.spec).schedule, self.spec.line_length, self.prefix)
 
     @cached_property
     def tuned_path(self) -> TunedPath:

@@ -9,8 +9,8 @@ from ...core import Pattern
 from ...core.irreps import SignedSquares, irreps
 from ...program.schedule import Link, Schedule, input_name, output_name
 from ...program.schedule.blocks import Block, fuse
+from ..python.expressions import Axes, commented
 from ..render import render
-from .expressions import Axes, commented
 
 Namer = Callable[[Pattern], str]
 

@@ -1,24 +1,10 @@
 """The schedule representation. Each tensor in it is named by a Pattern."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ...core import Labels, Op, Pattern, letters
-
-
-@dataclass(frozen=True)
-class Link:
-    """How a small tensor follows from a larger one, along `axes` of the larger.
-
-    A reduce step reads it downwards: sum those axes, or take their diagonal,
-    which stays at the place of the first. A broadcast step reads it upwards, as
-    the adjoint: repeat along those axes, or add onto their diagonal.
-    """
-
-    small: Pattern
-    large: Pattern
-    kind: Literal["sum", "diagonal"]
-    axes: tuple[int, ...]
+from ..tree import Link
 
 
 class Operand(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ..python.source import wrap
+from .source import wrap
 
 
 @dataclass(frozen=True)
