@@ -1,5 +1,6 @@
 """Read a graph classification set in the text format of Morris et al., "TUDataset"."""
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +20,10 @@ class Graph:
 
 
 def read_graphs(folder: Path) -> list[Graph]:
-    """The graphs in `folder`, which holds NAME_A.txt and the files that go with it."""
+    """The graphs in `folder`, which holds NAME_A.txt and the files that go with it.
+
+    Ids that no node has, as in the set Fingerprint, are left out with their labels.
+    """
     found = sorted(folder.glob("[!.]*_A.txt"))
     if len(found) != 1:
         raise InputError(f"expected one file NAME_A.txt in {folder}, got {len(found)}")
@@ -27,10 +31,9 @@ def read_graphs(folder: Path) -> list[Graph]:
     def file(part: str) -> Path:
         return folder / f"{found[0].name.removesuffix('A.txt')}{part}.txt"
 
-    classes = _read_integers(file("graph_labels"), 1)[:, 0]
-    labels = torch.unique(classes, return_inverse=True)[1]
-    graph_of = _read_indices(file("graph_indicator"), 1, len(labels), "graph")[:, 0]
-    edges = _read_indices(file("A"), 2, len(graph_of), "node")
+    graph_of, labels = _read_graph_ids(file("graph_indicator"), file("graph_labels"))
+    edges = _read_integers(file("A"), 2) - 1
+    _check_range(file("A"), edges + 1, len(graph_of), "node")
     node_types = _read_types(file("node_labels"), len(graph_of), "node")
     edge_types = _read_types(file("edge_labels"), len(edges), "edge")
 
@@ -42,17 +45,28 @@ def read_graphs(folder: Path) -> list[Graph]:
     edges_by_graph = _group(graph_of[edges[:, 0]], len(labels))
     position = torch.empty_like(graph_of)  # of each node within its graph
     graphs = []
-    for index, (nodes, rows) in enumerate(
-        zip(nodes_by_graph, edges_by_graph, strict=True)
+    for nodes, rows, label in zip(
+        nodes_by_graph, edges_by_graph, labels.tolist(), strict=True
     ):
-        if not len(nodes):
-            raise InputError(f"{file('graph_indicator')}: graph {index + 1} is missing")
         position[nodes] = torch.arange(len(nodes))
-        label = int(labels[index])
         graphs.append(
             Graph(node_types[nodes], position[edges[rows]], edge_types[rows], label)
         )
     return graphs
+
+
+def _read_graph_ids(indicator: Path, labels: Path) -> tuple[Tensor, Tensor]:
+    """Each node's graph and each graph's class, both numbered from 0 without gaps."""
+    classes = _read_integers(labels, 1)[:, 0]
+    ids, graph_of = torch.unique(
+        _read_integers(indicator, 1)[:, 0], return_inverse=True
+    )
+    if len(classes) != len(ids):  # then there is a line for each id, used or not
+        _check_range(indicator, ids, len(classes), "graph")
+        unused = len(classes) - len(ids)
+        print(f"{labels}: left out {unused} graph(s) with no nodes", file=sys.stderr)
+        classes = classes[ids - 1]
+    return graph_of, torch.unique(classes, return_inverse=True)[1]
 
 
 def _group(keys: Tensor, count: int) -> tuple[Tensor, ...]:
@@ -71,14 +85,12 @@ def _read_types(file: Path, count: int, kind: str) -> Tensor:
     return types
 
 
-def _read_indices(file: Path, columns: int, count: int, kind: str) -> Tensor:
-    rows = _read_integers(file, columns)
+def _check_range(file: Path, rows: Tensor, count: int, kind: str) -> None:
     outside = rows[(rows < 1) | (rows > count)]
     if len(outside):
         raise InputError(
             f"{file} names {kind} {int(outside[0])}, but {kind}s run from 1 to {count}"
         )
-    return rows - 1
 
 
 def _read_integers(file: Path, columns: int | None) -> Tensor:

@@ -109,6 +109,8 @@ def _settings(name: str, peer: Peer, given: Mapping[str, Any]) -> dict[str, Any]
             raise PermeqError(
                 f"cannot load {name}'s {key}={value!r}: {peer.settings[key].otherwise}"
             )
+    if objection := peer.objection(chosen):
+        raise PermeqError(f"cannot load {name}'s layer: {objection}")
     return chosen
 
 

@@ -5,7 +5,7 @@ scales a sum. Op names are those of this project.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import perm
 from numbers import Real
 from typing import Any
@@ -57,6 +57,8 @@ class Peer:
     layers: Sequence[Layer]
     settings: Mapping[str, Setting]
     scale: Callable[[Mapping[str, Any]], Scale] = lambda settings: plain_sum
+    # Why these settings, taken together, cannot be loaded; empty if they can.
+    objection: Callable[[Mapping[str, Any]], str] = lambda settings: ""
     bias_is_optional: bool = False
     # Parameters that have no equivalent here, by the start of their names.
     refused: Mapping[str, str] = field(default_factory=dict)
@@ -101,6 +103,25 @@ def _factorised(c00: Tensor, c01: Tensor, c10: Tensor, c11: Tensor) -> Tensor:
     return torch.einsum("it,io->tio", c00, c10) + torch.einsum("ot,io->tio", c01, c11)
 
 
+def _pelican_objection(settings: Mapping[str, Any]) -> str:
+    activation = settings["activation"]
+    if activation == "identity":
+        return ""
+    if settings["activate_agg"]:
+        return (
+            "activate_agg=True puts the activation between the ops and the weights, so "
+            "no linear layer matches. Leave it out to load the weights alone; then "
+            "call construct_ops, scale each op, apply the activation, and mix with "
+            "layer.weight, as docs/migrating.md shows"
+        )
+    if activation and settings["activate_lin"]:
+        return (
+            f"it ends in activation={activation!r}, and generated layers are linear. "
+            "Leave that setting out and apply the activation to the layer's output"
+        )
+    return ""
+
+
 # github.com/abogatskiy/PELICAN at 112ce9b
 _PELICAN = Peer(
     basis="diagram",
@@ -136,14 +157,20 @@ _PELICAN = Peer(
         "average_nobj": Setting(
             49, lambda n: isinstance(n, Real) and float(n) > 0, "it must be positive"
         ),
-        "factorize": _IGNORED,
-        "activation": _one_of(
-            "identity",
-            why="generated layers are linear, so leave this setting out and apply "
-            "the activation to the layer's output; ",
+        "activation": Setting(None, matters=False),
+        "activate_agg": Setting(False, matters=False),
+        "activate_lin": Setting(True, matters=False),
+        "folklore": _one_of(
+            False,
+            why="its 16th op multiplies x by itself, so compute that op beside the 15 "
+            "of construct_ops and mix them yourself; ",
         ),
-        "activate_agg": _one_of(False, why="it makes the layer non-linear inside; "),
+        "ops_func": replace(_one_of(None, "eops_2_to_2"), matters=False),
+        **dict.fromkeys(
+            ["in_dim", "out_dim", "factorize", "device", "dtype"], _IGNORED
+        ),
     },
+    objection=_pelican_objection,
     scale=lambda settings: (
         mean if settings["config"] == "m" else fixed_mean(settings["average_nobj"])
     ),

@@ -94,6 +94,35 @@ def test_a_layer_inside_a_model_with_the_peers_defaults(cases, name, arguments, 
     assert_gives_recorded_output(layer, case)
 
 
+@pytest.mark.parametrize(
+    ("activate_agg", "activate_lin", "activation"),
+    [(False, False, "leakyrelu"), (True, True, "identity")],
+)
+def test_every_argument_of_a_linear_pelican_layer(
+    cases, activate_agg, activate_lin, activation
+):
+    case = cases["pelican_2to2_m_fact"]
+    layer = layer_for(case)
+    load_peer_weights(
+        layer,
+        case["state_dict"],
+        "pelican",
+        in_dim=2,
+        out_dim=3,
+        ops_func=None,
+        activate_agg=activate_agg,
+        activate_lin=activate_lin,
+        activation=activation,
+        config="m",
+        factorize=True,
+        folklore=False,
+        average_nobj=49,
+        device=torch.device("cpu"),
+        dtype=torch.float,
+    )
+    assert_gives_recorded_output(layer, case)
+
+
 IGN = {
     "coeffs": torch.arange(90.0).reshape(2, 3, 15),
     "all_bias": torch.ones(1, 3, 1, 1),
@@ -102,6 +131,12 @@ IGN = {
 PELICAN = {"coefs": IGN["coeffs"], "bias": torch.ones(3), "diag_bias": torch.ones(3)}
 HOT = {"weight.weight": torch.ones(30, 3)}
 ALPHAS = PELICAN | {"alphas.0": torch.zeros(1, 2, 10, 1, 1)}
+PELICAN_OUTPUT = {
+    "peer": "pelican",
+    "activate_agg": True,
+    "activate_lin": False,
+    "activation": "leakyrelu",
+}
 SUM = {"arguments": {"aggregation": "sum"}}
 
 
@@ -151,6 +186,10 @@ def test_a_function_can_be_given_as_a_setting():
         ({}, ALPHAS, {"peer": "pelican", "config": "m"}, "learned exponents"),
         ({}, PELICAN, {"peer": "pelican", "config": "M"}, "exponents.*'s' or 'm'"),
         (SUM, PELICAN, {"peer": "pelican", "activation": "relu"}, "apply the activ"),
+        (SUM, PELICAN, PELICAN_OUTPUT, "construct_ops.*activation.*mix"),
+        (SUM, PELICAN, {"peer": "pelican", "activate_agg": True}, "construct_ops"),
+        (SUM, PELICAN, {"peer": "pelican", "folklore": True}, "16th op"),
+        (SUM, PELICAN, {"peer": "pelican", "ops_func": len}, "eops_2_to_2"),
         (SUM, PELICAN, {"peer": "pelican", "average_nobj": 0}, "positive"),
         ({}, PELICAN, {"peer": "permeqlayers", "n": 4}, "'bias' of shape"),
         ({}, PELICAN, {"peer": "permeqlayers", "ops_func": "mine"}, "eops_2_to_2"),

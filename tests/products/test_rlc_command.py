@@ -8,6 +8,7 @@ from pathlib import Path
 import black
 import pytest
 from rlc_models import KINDS, source
+from ruff.__main__ import find_ruff_bin
 
 from permeq_codegen.api import import_source
 from permeq_codegen.vendoring.header import content_digest, read_header
@@ -68,8 +69,8 @@ with Forbid():
     subprocess.run([sys.executable, "-m", "ruff", "check"], cwd=tmp_path, check=True)
 
 
-@pytest.mark.parametrize("kind", ["vector", "sphere", "order4"])
-@pytest.mark.parametrize("width", [40, 79, 120])
+@pytest.mark.parametrize("kind", ["vector", "sphere", "set", "graph", "order4"])
+@pytest.mark.parametrize("width", [40, 88, 120])
 def test_line_length_changes_only_the_layout(cli, kind, width):
     data, order, _ = KINDS[kind]
     options = ["--data", data, "--order", str(order), "--line-length", str(width)]
@@ -77,8 +78,9 @@ def test_line_length_changes_only_the_layout(cli, kind, width):
     header = read_header(text)
     assert black.format_str(text, mode=black.Mode(line_length=width)) == text
     assert content_digest(header.body, "python") == read_header(source(kind)).digest
-    if width >= 79:
-        assert max(map(len, header.body.splitlines())) <= width
+    assert max(map(len, text.splitlines())) <= width
+    ruff = [find_ruff_bin(), "format", "--isolated", f"--line-length={width}", "-"]
+    assert subprocess.check_output(ruff, input=text, text=True) == text
 
 
 def test_class_name(cli):

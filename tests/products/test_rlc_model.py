@@ -235,6 +235,9 @@ X, Y = torch.ones(5, 3, 2), torch.ones(5)
         (lambda m: m.loss(X, Y[:, None]), r"y must have shape \[5\]"),
         (lambda m: m.loss(X, 0 * Y), r"-1 or \+1"),
         (lambda m: m.loss(X, Y > 0), r"-1 or \+1"),
+        (lambda m: m.loss(X, -Y.byte()), r"-1 or \+1"),
+        (lambda m: m(X, [[True], []]), "mask must be a tensor, array or list"),
+        (lambda m: m(X, torch.Generator()), "mask must be a tensor, array or list"),
         (lambda m: m.loss(X, Y, temperature=0), "temperature"),
         (lambda m: m.predict(X * math.nan), "x is NaN"),
         (lambda m: m.minimum_bias(X[:0]), "at least one example"),
@@ -253,11 +256,46 @@ def test_bad_input_is_refused(call, message):
         call(build("set"))
 
 
+def test_x_must_be_a_tensor():
+    with pytest.raises(TypeError, match="x to be a tensor, got ndarray"):
+        build("set")(X.numpy())
+
+
 def test_a_diverged_model_does_not_vote():
     model = build("set")
     model.g.first.bias.data[0] = math.nan
     with pytest.raises(ValueError, match="a weight is NaN"):
         model.predict(X)
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf])
+@pytest.mark.parametrize("part", [0, 1])
+def test_broken_draws_do_not_vote(part, value):
+    draws = sample(build("set"), "set", 3, 300)
+    draws[part].view(-1)[-1] = value
+    for x in X, torch.zeros(5000, 3, 2):
+        with pytest.raises(ValueError, match="a draw.* is NaN or infinite"):
+            module("set").classify(x, *draws)
+
+
+def test_products_that_overflow_do_not_vote():
+    x, a = torch.tensor([[1e30, -1e30]]), torch.full((1, 2), 1e30)
+    with pytest.raises(ValueError, match="a margin"):
+        module("vector").classify(x, a, torch.tensor([-1.0]))
+
+
+@pytest.mark.parametrize(
+    "y", [Y.byte(), Y.char(), Y.to(torch.uint16), Y.half(), Y.numpy(), [1] * 5]
+)
+def test_labels_of_any_type_give_one_loss(y):
+    model = build("set")
+    assert model.loss(X, y, None, 9, seeded()) == model.loss(X, Y, None, 9, seeded())
+
+
+@pytest.mark.parametrize("convert", [torch.Tensor.tolist, torch.Tensor.numpy])
+def test_a_mask_may_be_a_list_or_an_array(convert):
+    model, x, mask = build("graph"), inputs("graph"), torch.rand(5, 3) > 0.4
+    assert_close(model(x, convert(mask), 9, seeded()), model(x, mask, 9, seeded()))
 
 
 def test_parameter_names_are_stable():

@@ -1,5 +1,6 @@
 """The examples' readers and the spreadsheet converter."""
 
+import re
 import shutil
 
 import numpy as np
@@ -175,13 +176,26 @@ def test_tu_graphs_are_renumbered(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("labels", "note"), [("7\n1\n7\n7\n-1\n0", "left out 4 graph"), ("1\n-1", "^$")]
+)
+def test_tu_graph_ids_may_have_gaps(tmp_path, capsys, labels, note):
+    write_tu(tmp_path, graph_indicator="2\n5\n2\n5\n2", graph_labels=labels)
+    graphs = [(g.edges.tolist(), g.label) for g in read_graphs(tmp_path)]
+    assert graphs == [([[0, 1], [1, 2]], 1), ([[0, 1]], 0)]
+    assert re.search(note, capsys.readouterr().err)
+
+
+@pytest.mark.parametrize(
     ("changes", "cause"),
     [
         ({"A": None}, "expected one file NAME_A.txt"),
         ({"graph_labels": None}, "X_graph_labels.txt does not exist"),
         ({"graph_labels": ""}, "X_graph_labels.txt is empty"),
         ({"graph_labels": "0.5\n1"}, "X_graph_labels.txt, line 1: expected 1 integer"),
-        ({"graph_labels": "1\n1\n0"}, "X_graph_indicator.txt: graph 3 is missing"),
+        (
+            {"graph_labels": "1"},
+            "indicator.txt names graph 2, but graphs run from 1 to 1",
+        ),
         ({"A": "1, 3\n2\n"}, "X_A.txt, line 2: expected 2 integer"),
         ({"A": "0, 2\n"}, "X_A.txt names node 0, but nodes run from 1 to 5"),
         ({"A": "1, 2\n1, 3\n3, 5"}, "X_A.txt: the edge 1, 2 joins two different"),

@@ -1,0 +1,51 @@
+"""Shortening the lines that formatters leave too long: messages and end comments."""
+
+import re
+
+_LITERAL = re.compile(r'(?P<indent> +)(?P<prefix>f?)"(?P<text>[^"\\]+)"(?P<comma>,?)')
+_END_COMMENT = re.compile(r'(?P<indent> *)(?P<code>[^#"\s][^#"]*?)  # (?P<comment>.*)')
+_PRAGMAS = ("noqa", "type:")
+_WORD = re.compile(r"(?:\{[^{}]*\}|[^ ])+ *| +")
+
+
+def lift_comments(source: str, width: int) -> str:
+    """Put a comment above its statement where both do not fit on the line."""
+    lines = []
+    in_docstring = False
+    for line in source.splitlines():
+        in_docstring ^= line.count('"""') == 1
+        match = len(line) > width and not in_docstring and _END_COMMENT.fullmatch(line)
+        if match and not match["comment"].startswith(_PRAGMAS):
+            indent, code, comment = match.groups()
+            lines += [f"{indent}# {comment}", indent + code]
+        else:
+            lines.append(line)
+    return "\n".join(lines) + "\n"
+
+
+def split_literals(source: str, width: int) -> str:
+    """Cut each string that overflows a line of its own, in black's output.
+
+    black and ruff agree on the result, as neither joins pieces that would not fit.
+    So write a long message as one literal: they disagree on pieces that would.
+    """
+    lines = []
+    for line in source.splitlines():
+        match = len(line) > width and _LITERAL.fullmatch(line)
+        lines += _pieces(match, width) if match else [line]
+    return "\n".join(lines) + "\n"
+
+
+def _pieces(literal: re.Match[str], width: int) -> list[str]:
+    indent, prefix, text, comma = literal.groups()
+
+    def line(piece: str) -> str:
+        return f'{indent}{prefix if re.search("[{}]", piece) else ""}"{piece}"'
+
+    pieces = [""]
+    for word in _WORD.findall(text):
+        if pieces[-1] and len(line(pieces[-1] + word) + comma) > width:
+            pieces.append("")
+        pieces[-1] += word
+    *lines, last = map(line, pieces)
+    return [*lines, last + comma]
