@@ -118,6 +118,8 @@ def test_selective_checkpointing(kind, names):
     packets = [getattr(torch.ops.aten, name) for name in names.split()]
     saved = [getattr(op, overload) for op in packets for overload in op.overloads()]
 
+    saved = [op for op in saved if not op._schema.is_mutable]
+
     def loss():
         return (model.vote_share(x, samples=9) * model(x).tanh().T).sum() * model.loss(
             x, Y
@@ -145,3 +147,11 @@ def test_dynamic_quantization(kind):
         assert 0 < (ours - exact).norm() < 0.1 * exact.norm()
     shares = (each.vote_share(x, generator=seeded()) for each in (small, model))
     assert_close(*shares, rtol=0, atol=0.03)
+
+
+def test_votes_under_autocast():
+    model, x = build("set", dtype=torch.float32), inputs("set").float()
+    expected = model.vote_share(x, generator=seeded())
+    with torch.autocast("cpu", torch.bfloat16):
+        shares = model.vote_share(x, generator=seeded())
+    assert_close(shares, expected, rtol=0, atol=0.03)
