@@ -6,14 +6,15 @@ from typing import Any, get_args
 import click
 
 from ..products.table.spec import DEFAULT_COLUMNS, Column, table_spec
-from .options import selection_options
+from .options import selection_options, signature_option
 from .output import deliver, output_options
 
 product = table_spec
 
 
 @click.command("table")
-@selection_options()
+@selection_options(required=False)
+@signature_option
 @click.option(
     "--format",
     metavar="FORMAT",
@@ -23,7 +24,7 @@ product = table_spec
     "--columns",
     metavar="LIST",
     help=f"Any of {', '.join(get_args(Column))}. "
-    f"Default: {', '.join(DEFAULT_COLUMNS)}.",
+    f"Default with --k1 and --k2: {', '.join(DEFAULT_COLUMNS)}.",
 )
 @click.option("--diagrams", is_flag=True, help="Draw each partition in TikZ.")
 @click.option("--compact", is_flag=True, help="Set short rows side by side.")
@@ -44,6 +45,7 @@ product = table_spec
 def command(output: Path | None, force: bool, **options: Any) -> None:
     """Write a layer's ops as a table, in LaTeX, Markdown, text or JSON.
 
-    Row i is weight[i - 1] of the layer that the same options generate.
+    The rows are the ops of the layer that the same options generate, in the order
+    of its weights.
     """
     deliver(table_spec(output=output, **options), output, force)

@@ -302,7 +302,7 @@ def test_a_table_floats_if_it_fits_a_page(options, environment):
     ("arguments", "message"),
     [
         ("--format html", "format must be one of latex, markdown, text, json"),
-        ("--columns name,colour", "each column must be one of number, name"),
+        ("--columns name,colour", "each column must be one of number, weight"),
         ("--columns ,", "names no column"),
         ("--format json --diagrams", "diagrams needs the latex format"),
         ("--format text --columns diagram", "diagrams needs the latex format"),

@@ -225,3 +225,29 @@ def test_the_compact_3to3_table_takes_three_pages_at_most(tmp_path, options, mor
     lines = [line for page in printed for line in page.splitlines()[:-1]]
     numbers = re.findall(row, "\n".join(lines), re.MULTILINE)
     assert list(map(int, numbers)) == list(range(1, 204))
+
+
+@pytest.mark.parametrize("preamble", ["", r"\usepackage{times}"])
+def test_tables_of_signatures_fit_a_paper(tmp_path, preamble):
+    cases = [
+        {"signature": "node[n], edge[n,n], graph[]"},
+        {"signature": "node[n], edge[n,n], graph[]", "compact": True},
+        {"signature": "[user,item]", "diagrams": True},
+        {"signature": "[user,item]", "basis": "orbit"},
+        {"signature": "[u,v]", "columns": "weight,summation,transfer,broadcast"},
+        {"signature": "a[u,v], b[] -> []", "diagrams": True, "compact": True},
+        {"signature": "purchase_history[customer,product] -> score[product]"},
+        {"signature": "w[hidden_1,hidden_2] -> b[hidden_2]", "diagrams": True},
+    ]
+    fragments = [stamped(table.product(**case)) for case in cases]
+    assert faults(paper(fragments, preamble=preamble), tmp_path) == []
+
+
+@ENGINES
+def test_names_print_as_typed(tmp_path, engine):
+    spec = table.product(
+        signature="my__größe[h_1,κ] -> _y[κ]", diagrams=True, standalone=True
+    )
+    assert faults(stamped(spec), tmp_path, engine) == []
+    title = "my__größe[h_1,κ]→_y[κ]:weight_my__größe_to__y"
+    assert title in "".join(pages(tmp_path)[0].split())

@@ -1,15 +1,58 @@
 """Partition diagrams in TikZ: outputs above, inputs below, each block joined."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import pairwise, product
 
-from ...core import Op
+from ...core import Op, Signature, Term
+from .escape import escape
 
 # In em. The template's styles draw on a grid of this size.
-NODE_SPACING = 1.1
-ROW_DISTANCE = 1.3
+_NODE_SPACING, ROW_DISTANCE = 1.1, 1.3
+_LONGEST_TAG, _TAG_LETTER = 4, 0.45
 
 
-def diagram(op: Op) -> str:
+@dataclass(frozen=True)
+class Frame:
+    """What a table's diagrams share. With several index sets, each has a tag.
+
+    Shapes and colours show the roles, and a written tag needs neither.
+    """
+
+    order: int
+    tags: Mapping[str, str]
+
+    @classmethod
+    def of(cls, signature: Signature) -> "Frame":
+        order = max(tensor.order for tensor in signature.inputs + signature.outputs)
+        sets = signature.sets if len(signature.sets) > 1 else ()
+        short = all(len(name) <= _LONGEST_TAG for name in sets)
+        return cls(order, {s: s if short else f"S{i}" for i, s in enumerate(sets, 1)})
+
+    @property
+    def spacing(self) -> float:
+        longest = max(map(len, self.tags.values()), default=0)
+        return max(_NODE_SPACING, round(_TAG_LETTER * longest + 0.2, 2))
+
+    @property
+    def width(self) -> float:
+        return self.spacing * max(self.order, 1) + 0.2
+
+    @property
+    def height(self) -> float:
+        return ROW_DISTANCE + (2.9 if self.tags else 1.5)
+
+    def picture(self, term: Term) -> str:
+        sides = (term.pair.target.sets, 1.55), (term.pair.source.sets, -0.88)
+        tags = [
+            f"({x},{y}) node[set] {{{escape(self.tags[name])}}}"
+            for sets, y in sides
+            for x, name in enumerate(sets if self.tags else ())
+        ]
+        return _paths(term.op, tags)
+
+
+def _paths(op: Op, tags: Sequence[str]) -> str:
     """The paths of one picture. Node x counts axes from 0, and y is 1 for outputs."""
     edges, nodes = [], []
     for variable, role in op.roles.items():
@@ -25,7 +68,7 @@ def diagram(op: Op) -> str:
         points = [(x, 1) for x in above] + [(x, 0) for x in below]
         nodes += [f"({x},{y}) node[{role} axis] {{}}" for x, y in points]
     # Nodes come last, to cover the ends of the lines.
-    return " ".join([*edges, rf"\path {' '.join(nodes)};"])
+    return " ".join([*edges, rf"\path {' '.join([*nodes, *tags])};"])
 
 
 def _arc(left: int, right: int, y: int) -> str:

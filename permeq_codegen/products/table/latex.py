@@ -7,14 +7,13 @@ from math import ceil
 from ...backends.progress import track
 from ...backends.python.source import wrap
 from ...backends.render import render
-from ...core import Role
 from ...errors import PermeqError
 from ...spec.selection import Selection
-from .diagram import NODE_SPACING, ROW_DISTANCE, diagram
+from .diagram import ROW_DISTANCE, Frame
 from .escape import escape, needs_amssymb
 from .layout import HALF_PAGE, PAGE_WIDTH, Layout, lay_out
 from .maths import pattern_latex, update_latex, variable_latex
-from .rows import Row, by_kappa, default_caption, heading, notes, table_rows
+from .rows import Markup, Row, default_caption, grouped, heading, notes, table_rows
 from .spec import Column, TableSpec
 
 # In em, room for the title of a group, however few the columns are.
@@ -25,16 +24,32 @@ _BETWEEN_ROWS = 4.0
 _A4_TEXT, _EM, _SMALLEST_EM = 180, 3.0, 2.8
 
 
+def _code(text: str) -> str:
+    """Users' names in typewriter type, where > needs no maths."""
+    return rf"\texttt{{{'>'.join(map(escape, text.split('>')))}}}"
+
+
+_MARKUP = Markup(
+    code=_code,
+    variables=lambda numbers: ", ".join(f"${variable_latex(v)}$" for v in numbers),
+    within=r"${}\in{}$",
+    arrow=r"$\to$",
+    kappa_title=r"$\kappa = {}$: \textit{{{}}}",
+)
+
+
 def latex_table(spec: TableSpec) -> str:
     selection, columns = spec.selection, spec.columns
-    rows = table_rows(selection)
-    lines = [[_cell(row, c) for c in columns] for row in track(rows, "Writing rows")]
+    rows, frame = table_rows(selection), Frame.of(selection.signature)
+    lines = [
+        [_cell(row, column, frame) for column in columns]
+        for row in track(rows, "Writing rows")
+    ]
     cells = dict(zip(columns, zip(*lines, strict=True), strict=True))
-    order = max(selection.k1, selection.k2)
-    layout = lay_out(cells, order, spec.compact)
+    layout = lay_out(cells, frame, spec.compact)
     groups = [
-        (kappa, title, _side_by_side(members, layout.abreast))
-        for kappa, title, members in by_kappa(rows, lines)
+        (title, _side_by_side(members, layout.abreast))
+        for title, members in grouped(rows, lines, _MARKUP)
     ]
     pages = layout.pages(cells, len(groups))
     floating = _floats(spec, pages)
@@ -44,14 +59,12 @@ def latex_table(spec: TableSpec) -> str:
     apart = _BETWEEN_ROWS * layout.abreast * (layout.abreast > 1)
     widest = max(round(layout.natural + apart, 1), _NARROWEST_TABLE)
     text_width = max(_A4_TEXT, ceil(_EM * layout.readable))
+    any_maths = bool(spec.caption_latex and spec.standalone)
+    users_text = f"{spec.caption or ''}{selection.signature}"
     return render(
         "table/standalone.tex.jinja" if spec.standalone else "table/fragment.tex.jinja",
-        packages=["amsmath"] * bool(spec.caption_latex and spec.standalone)
-        + ["amssymb"]
-        * (
-            needs_amssymb(spec.caption or "")
-            or bool(spec.caption_latex and spec.standalone)
-        )
+        packages=["amsmath"] * any_maths
+        + ["amssymb"] * (any_maths or needs_amssymb(users_text))
         + ["array", "booktabs"]
         + ["graphicx"] * (floating and (may_be_tall or may_be_wide))
         + ["longtable"] * (not floating)
@@ -75,26 +88,29 @@ def latex_table(spec: TableSpec) -> str:
         label=spec.label or _default_label(selection),
         notes=wrap(notes(selection), 80),
         diagrams=diagrams,
-        grid=(NODE_SPACING, ROW_DISTANCE),
-        last_node=max(order - 1, 0),
+        grid=(frame.spacing, ROW_DISTANCE),
+        last_node=max(frame.order - 1, 0),
+        tags={_code(tag): _code(name) for name, tag in frame.tags.items()},
+        named=selection.signature.is_named,
+        weights="weight" in columns,
     )
 
 
-def _cell(row: Row, column: Column) -> str:
+def _cell(row: Row, column: Column, frame: Frame) -> str:
     op = row.op
     match column:
-        case "number":
-            return str(row.number)
-        case "name":
-            return rf"\texttt{{{op.name}}}"
+        case "weight" if row.term.pair.is_named:
+            return _code(f"[{row.index}]")  # the group's title names the parameter
+        case "name" if row.term.pair.is_named:
+            return _code(row.term.name).replace("->", r"->\allowbreak ")
         case "partition":
             return ", ".join(map(_block, op.partition)) or r"$\emptyset$"
         case "diagram":
-            return rf"\permeqdiagram{{{diagram(op)}}}"
+            return rf"\permeqdiagram{{{frame.picture(row.term)}}}"
         case "pattern":
             return f"${pattern_latex(op)}$"
         case "update":
-            update = update_latex(op, row.distinct)
+            update = update_latex(op, row.unequal)
             if len(op.summation) > 3:
                 update = update.replace(" X", r" \allowbreak X")
             return f"${update}$"
@@ -104,8 +120,8 @@ def _cell(row: Row, column: Column) -> str:
                 lambda found: f"${variable_latex(int(found[1]))}$",
                 row.text(column),
             )
-    variables = op.variables(Role(column))
-    return ", ".join(f"${variable_latex(v)}$" for v in variables) or "--"
+    text = row.text(column, _MARKUP)
+    return "--" if text == "none" else text.replace("$${}", " ")
 
 
 def _side_by_side(lines: Sequence[list[str]], abreast: int) -> list[list[str]]:
@@ -122,7 +138,7 @@ def _floats(spec: TableSpec, pages: float) -> bool:
     # Real pages hold up to twice as much as the smallest.
     if spec.floating and pages > 2:
         raise PermeqError(
-            f"these {len(spec.selection.ops):,} rows do not fit on one page, as a "
+            f"these {len(spec.selection.terms):,} rows do not fit on one page, as a "
             "float must; leave out --float, or choose fewer ops"
         )
     if spec.floating is None:
@@ -147,8 +163,14 @@ def _specifier(column: Column, layout: Layout, centred: bool) -> str:
 
 
 def _default_label(selection: Selection) -> str:
+    layer = f"{selection.k1}to{selection.k2}"
+    if not selection.signature.is_plain:
+        tensors = str(selection.signature).replace("->", "to")
+        # A tensor goes by its name, or if it has none by its index sets.
+        names = re.sub(r"(?<=\w)\[.*?\]", "", tensors)
+        layer = "-".join(re.findall(r"[a-zA-Z0-9]+", names))
     parts = [
-        f"tab:permeq-{selection.k1}to{selection.k2}",
+        f"tab:permeq-{layer}",
         "" if selection.basis == "diagram" else selection.basis,
         f"symmetric-{selection.symmetric}" if selection.symmetric else "",
         "" if selection.is_complete else "subset",

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 
-from .diagram import NODE_SPACING, ROW_DISTANCE
+from .diagram import Frame
 from .rows import heading
 from .spec import Column
 
@@ -30,20 +30,26 @@ _NARROWEST_TEXT, _WIDEST_READABLE_TEXT = 8.0, 17.0
 _OTHER_FONTS, _UNBREAKABLE = 1.07, 1.08
 _WRAPPED_FIRST: tuple[Column, ...] = (
     "partition",
+    "sets",
     "summation",
     "transfer",
     "broadcast",
     "pattern",
+    "name",
     "update",
 )
 
 _TOKEN = re.compile(r"\\[a-z]+|\\?.")
-_BREAK = re.compile(r"(?<=\$,) |(?<=\\mid)|(?<=\\leftarrow)|(?<=\\cdot)|\\allowbreak")
+_BREAK = re.compile(
+    r"(?<=\$,) |(?<=\};) |(?<=\\mid)|(?<=\\leftarrow)|(?<=\\cdot)|\\allowbreak"
+)
 _SUBSCRIPT = re.compile(r"_\{i(?:[^{}]|\{\d+\})*\}")
+_CODE = re.compile(r"\\texttt\{[^$]*\}")
+_UNPRINTED = {"{", "}", " ", r"\texttt", r"\ensuremath", r"\allowbreak"}
 _GLYPHS = {
     **dict.fromkeys(["$", " ", "{", "}", "_", r"\mathrm", r"\allowbreak"], 0.0),
     **dict.fromkeys(["(", ")", "[", "]", r"\ ", r"\,"], 0.39),
-    **dict.fromkeys([r"\leftarrow", r"\ldots", r"\neq"], 1.56),
+    **dict.fromkeys([r"\leftarrow", r"\in", r"\ldots", r"\neq"], 1.56),
     **dict.fromkeys(["X", "Y", r"\mid", r"\cdot"], 0.83),
     r"\sum": 1.25,
     ",": 0.45,
@@ -68,6 +74,7 @@ class Layout:
     """
 
     widths: Mapping[Column, Width]
+    frame: Frame
     compact: bool = False
     abreast: int = 1
 
@@ -126,7 +133,7 @@ class Layout:
 
     def _height(self, column: Column, text: str, room: float) -> float:
         if column == "diagram":
-            return ROW_DISTANCE + 1.5
+            return self.frame.height
         lines = 1
         if column == "description":
             lines = ceil(_TEXT_LETTER * len(text) / (room - 1.0))
@@ -135,17 +142,17 @@ class Layout:
         return lines + self.stretch - 1
 
 
-def lay_out(cells: Cells, order: int, compact: bool) -> Layout:
+def lay_out(cells: Cells, frame: Frame, compact: bool) -> Layout:
     """Widths for these cells, which wrap as few columns as a narrow page allows."""
-    wrapped = {column: _width(column, texts, order) for column, texts in cells.items()}
+    wrapped = {column: _width(column, texts, frame) for column, texts in cells.items()}
     widths = dict(wrapped)
     for column in set(_WRAPPED_FIRST) & set(widths):
         natural = widths[column].natural
         widths[column] = replace(widths[column], least=natural, readable=natural)
     for column in _WRAPPED_FIRST:
-        if column in widths and Layout(widths).readable > PAGE_WIDTH:
+        if column in widths and Layout(widths, frame).readable > PAGE_WIDTH:
             widths[column] = wrapped[column]
-    layout = Layout(widths, compact)
+    layout = Layout(widths, frame, compact)
     if compact:
         rows = len(next(iter(cells.values())))
         fitting = int((PAGE_WIDTH + layout.gap) / (layout.readable + layout.gap))
@@ -153,7 +160,7 @@ def lay_out(cells: Cells, order: int, compact: bool) -> Layout:
     return layout
 
 
-def _width(column: Column, texts: Sequence[str], order: int) -> Width:
+def _width(column: Column, texts: Sequence[str], frame: Frame) -> Width:
     head = 0.9 if column == "number" else 0.58 * len(heading(column))
     longest = max(map(len, texts))
     if column == "description":
@@ -161,11 +168,12 @@ def _width(column: Column, texts: Sequence[str], order: int) -> Width:
         readable = min(max(_NARROWEST_TEXT, natural / 3), _WIDEST_READABLE_TEXT)
         return Width(*map(_up, (_NARROWEST_TEXT, readable, readable, natural)))
     if column == "diagram":
-        least = natural = NODE_SPACING * order + 0.2
+        least = natural = frame.width
     elif column == "number":
         least = natural = 0.56 * longest
-    elif column == "name":
-        least = natural = 0.61 * (longest - len(r"\texttt{}"))
+    elif column in ("name", "weight"):
+        pieces = {piece for text in texts for piece in _BREAK.split(text)}
+        least, natural = max(map(_code_width, pieces)), max(map(_code_width, texts))
     else:
         pieces = {piece for text in set(texts) for piece in _BREAK.split(text)}
         least = _UNBREAKABLE * max(map(_maths_width, pieces))
@@ -173,10 +181,15 @@ def _width(column: Column, texts: Sequence[str], order: int) -> Width:
     return Width(*(_up(max(head, w)) for w in (least, least, natural, natural)))
 
 
+def _code_width(latex: str) -> float:
+    return 0.61 * sum(token not in _UNPRINTED for token in _TOKEN.findall(latex))
+
+
 def _maths_width(latex: str) -> float:
+    code, latex = sum(map(_code_width, _CODE.findall(latex))), _CODE.sub("", latex)
     lowered = sum(map(_glyphs_width, _SUBSCRIPT.findall(latex)))
     width = _glyphs_width(latex) - (1 - _SUBSCRIPT_SCALE) * lowered
-    return _OTHER_FONTS * (width + 0.17 * latex.count("$, "))
+    return code + _OTHER_FONTS * (width + 0.17 * latex.count("$, "))
 
 
 def _glyphs_width(latex: str) -> float:

@@ -8,12 +8,13 @@ from sympy.printing.latex import LatexPrinter
 
 from ...core import Op
 
+Groups = tuple[tuple[int, ...], ...]
+
 _Distinct = sympy.Function("Distinct")
 
 
-def update_latex(op: Op, distinct: bool = False) -> str:
+def update_latex(op: Op, unequal: Groups = ()) -> str:
     r"""For example "Y_{i_1 i_2} \leftarrow \sum_{i_3} X_{i_3 i_2}"."""
-    unequal = len(op.roles) if distinct else 0
     value = _side("X", op.input_variables, op.summation, unequal)
     return rf"{_side('Y', op.output_variables)} \leftarrow {value}"
 
@@ -37,14 +38,14 @@ def _side(
     tensor: str,
     variables: tuple[int, ...],
     summed: tuple[int, ...] = (),
-    unequal: int = 0,
+    unequal: Groups = (),
 ) -> str:
-    """One entry of `tensor`, summed, where the first `unequal` variables differ."""
+    """One entry of `tensor`, summed, where each group's variables differ."""
     value = sympy.Symbol(tensor)
     if variables:
         value = sympy.IndexedBase(tensor)[tuple(map(_variable, variables))]
-    if unequal > 1:
-        value *= _Distinct(*map(_variable, range(1, unequal + 1)))
+    for group in unequal:
+        value *= _Distinct(*map(_variable, group))
     if summed:
         n = sympy.Symbol("n", integer=True)
         value = sympy.Sum(value, *((_variable(number), 1, n) for number in summed))
@@ -76,5 +77,7 @@ class _CompactPrinter(LatexPrinter):  # type: ignore[misc]
         names = list(map(self._print, distinct.args))
         if len(names) == 2:
             return rf"{{[{names[0]} \neq {names[1]}]}}"
-        shown = names if len(names) == 3 else [names[0], r"\ldots", names[-1]]
+        numbers = [int(name.strip("i_{}")) for name in names]
+        is_run = len(names) > 3 and numbers[-1] - numbers[0] == len(names) - 1
+        shown = [names[0], r"\ldots", names[-1]] if is_run else names
         return rf"[{', '.join(shown)}\ \mathrm{{distinct}}]"

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from ...backends.progress import track
 from ...backends.python.source import wrap
 from ...backends.render import render
-from ...core import Role, letters
-from .rows import Row, by_kappa, default_caption, heading, notes, table_rows
+from ...core import Role
+from .rows import Markup, Row, default_caption, grouped, heading, notes, table_rows
 from .spec import Column, TableSpec
 
 WIDTH = 88
@@ -33,7 +33,7 @@ def text_table(spec: TableSpec) -> str:
         [list(map(heading, columns)), *cells],
         right=[i for i, column in enumerate(columns) if column == "number"],
     )
-    groups = by_kappa(rows, lines)
+    groups = grouped(rows, lines)
     return render(
         "table/table.txt.jinja",
         caption=wrap(spec.caption or default_caption(spec.selection), WIDTH),
@@ -45,12 +45,21 @@ def text_table(spec: TableSpec) -> str:
 
 
 def markdown_table(spec: TableSpec) -> str:
+    from .maths import variables_latex
+
+    markup = Markup(
+        code="`{}`".format,
+        variables=lambda numbers: f"${variables_latex(numbers)}$",
+        within=" ∈ ",
+        arrow="→",
+        kappa_title="κ = {}: {}",
+    )
     rows, columns = table_rows(spec.selection), spec.columns
     lines = [
-        " | ".join(_markdown_cell(row, column) for column in columns)
+        " | ".join(_markdown_cell(row, column, markup) for column in columns)
         for row in track(rows, "Writing rows")
     ]
-    groups = by_kappa(rows, lines)
+    groups = grouped(rows, lines, markup)
     caption = spec.caption or default_caption(spec.selection)
     return render(
         "table/table.md.jinja",
@@ -62,31 +71,27 @@ def markdown_table(spec: TableSpec) -> str:
     )
 
 
-def _markdown_cell(row: Row, column: Column) -> str:
-    from .maths import pattern_latex, update_latex, variables_latex
+def _markdown_cell(row: Row, column: Column, markup: Markup) -> str:
+    from .maths import pattern_latex, update_latex
 
     match column:
-        case "name":
-            return f"`{row.op.name}`"
         case "pattern":
             return f"${pattern_latex(row.op)}$".replace(r"\,", "")
         case "update":
-            return f"${update_latex(row.op, row.distinct)}$"
-        case "summation" | "transfer" | "broadcast" if row.op.variables(Role(column)):
-            return f"${variables_latex(row.op.variables(Role(column)))}$"
-    return row.text(column)
+            return f"${update_latex(row.op, row.unequal)}$"
+    return row.text(column, markup)
 
 
 def json_table(spec: TableSpec) -> str:
-    selection = spec.selection
+    selection, signature = spec.selection, spec.selection.signature
+    orders: dict[str, object] = {"k1": selection.k1, "k2": selection.k2}
     rows = track(table_rows(selection), "Writing rows")
     document = {
         "caption": spec.caption or default_caption(selection),
-        "k1": selection.k1,
-        "k2": selection.k2,
+        **(orders if signature.is_plain else {"signature": str(signature)}),
         "basis": selection.basis,
         "symmetric": selection.symmetric,
-        "bias_patterns": list(map(letters, selection.biases)),
+        "bias_patterns": selection.bias_names,
         "rows": [_json_row(row, spec.chosen_columns) for row in rows],
     }
     return json.dumps(document)
@@ -95,7 +100,7 @@ def json_table(spec: TableSpec) -> str:
 def _json_row(row: Row, columns: Sequence[Column] | None) -> dict[str, object]:
     from .maths import update_latex
 
-    op = row.op
+    op, term = row.op, row.term
     by_column: dict[str, dict[str, object]] = {
         "partition": {"partition": op.partition},
         "pattern": {
@@ -104,16 +109,24 @@ def _json_row(row: Row, columns: Sequence[Column] | None) -> dict[str, object]:
         **{role: {role: op.variables(role)} for role in Role},
         "update": {
             "update": row.text("update"),
-            "update_latex": update_latex(op, row.distinct),
+            "update_latex": update_latex(op, row.unequal),
         },
         "description": {"description": row.text("description")},
     }
     fields: dict[str, object] = {
         "number": row.number,
-        "name": op.name,
-        "function": op.function_name,
+        "name": term.name,
+        "function": term.function_name,
         "kappa": op.kappa,
     }
+    if row.pair or {"weight", "sets"} & {*(columns or ())}:
+        fields |= {
+            "input": term.pair.source.name or None,
+            "output": term.pair.target.name or None,
+            "parameter": term.pair.parameter(),
+            "index": row.index,
+            "sets": [term.variable_sets[variable] for variable in op.roles],
+        }
     for column in columns or by_column:
         fields |= by_column.get(column, {})
     return fields

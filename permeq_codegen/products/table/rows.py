@@ -1,11 +1,14 @@
 """What every format shares: the rows, their groups, the caption and the notes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from typing import TypeVar
 
-from ...core import Op, Role, describe
+from ...core import Op, Pair, Role, Signature, Term, describe
+from ...core.describe import listed
+from ...core.listing import counted as counted
 from ...core.ops import variable_list
 from ...spec.selection import Selection
 from .spec import Column
@@ -14,44 +17,114 @@ Line = TypeVar("Line")
 
 
 @dataclass(frozen=True)
+class Markup:
+    """How a format writes what is not plain words. `code` is for users' names."""
+
+    code: Callable[[str], str] = str
+    variables: Callable[[Sequence[int]], str] = variable_list
+    within: str = " in "
+    arrow: str = "->"
+    kappa_title: str = "kappa = {}: {}"
+
+
+PLAIN = Markup()
+
+
+@dataclass(frozen=True)
 class Row:
-    """The op that `weight[number - 1]` mixes. `distinct` marks the orbit basis."""
+    """An op, `number` in OPS and `index` in its weight, counted from 1 and from 0.
+
+    `distinct` marks the orbit basis. `pair` is None where --k1 and --k2 say it all.
+    """
 
     number: int
     op: Op
     distinct: bool
+    pair: Pair | None = None
+    index: int = 0
 
-    def text(self, column: Column) -> str:
-        """One cell, as plain ASCII."""
+    @cached_property
+    def term(self) -> Term:
+        (plain,) = Signature.of_orders(self.op.k1, self.op.k2).pairs()
+        return Term(self.pair or plain, self.op)
+
+    @cached_property
+    def unequal(self) -> tuple[tuple[int, ...], ...]:
+        """The groups of variables that must differ. Only those of one set can meet."""
+        groups = self._by_set(self.op.roles).values() if self.distinct else ()
+        return tuple(tuple(group) for group in groups if len(group) > 1)
+
+    def text(self, column: Column, markup: Markup = PLAIN) -> str:
+        """One cell, in words. Formats with maths or pictures set some their own way."""
         match column:
             case "number":
                 return str(self.number)
+            case "weight":
+                return markup.code(f"{self.term.pair.parameter()}[{self.index}]")
             case "name":
-                return self.op.name
+                return markup.code(self.term.name)
             case "partition":
                 return self.op.partition_text
             case "pattern":
                 return self.op.pattern_text
             case "update":
-                return self.op.update_text(self.distinct)
+                limits = (f", with {variable_list(g)} distinct" for g in self.unequal)
+                return self.op.update_text() + "".join(limits)
             case "description":
-                return describe(self.op, self.distinct).capitalize() + "."
-        return variable_list(self.op.variables(Role(column))) or "none"
+                return self._description().capitalize() + "."
+        variables = (
+            self.op.roles if column == "sets" else self.op.variables(Role(column))
+        )
+        shown = self.pair or column == "sets"
+        return (
+            "; ".join(
+                markup.variables(group)
+                + (markup.within + markup.code(name) if shown else "")
+                for name, group in self._by_set(variables).items()
+            )
+            or "none"
+        )
+
+    def _description(self) -> str:
+        if not self.unequal:
+            return describe(self.op)
+        limits = (
+            f"{listed(f'i{v}' for v in group)} {'all ' * (len(group) > 2)}differ"
+            for group in self.unequal
+        )
+        action = describe(self.op).removesuffix(", unchanged")
+        return f"{action}, only where {', and '.join(limits)}"
+
+    def _by_set(self, variables: Iterable[int]) -> dict[str, list[int]]:
+        groups: dict[str, list[int]] = {}
+        for variable in variables:
+            groups.setdefault(self.term.variable_sets[variable], []).append(variable)
+        return groups
 
 
 def table_rows(selection: Selection) -> list[Row]:
-    distinct = selection.basis == "orbit"
-    return [Row(number, op, distinct) for number, op in enumerate(selection.ops, 1)]
+    distinct, plain = selection.basis == "orbit", selection.signature.is_plain
+    rows: list[Row] = []
+    for pair, ops in selection.pairs.items():
+        for index, op in enumerate(ops):
+            rows.append(
+                Row(len(rows) + 1, op, distinct, None if plain else pair, index)
+            )
+    return rows
 
 
-def by_kappa(
-    rows: Sequence[Row], lines: Sequence[Line]
-) -> list[tuple[int, str, list[Line]]]:
-    """The rows' printed `lines` in groups, each with its kappa and its title."""
+def grouped(
+    rows: Sequence[Row], lines: Sequence[Line], markup: Markup = PLAIN
+) -> list[tuple[str, list[Line]]]:
+    """The rows' printed `lines` under titles: by pair of named tensors, or by kappa."""
+
+    def group(row: Row) -> Pair | int:
+        return row.pair if row.pair and row.pair.is_named else row.op.kappa
+
     groups = []
-    for kappa, run in groupby(rows, lambda row: row.op.kappa):
+    for key, run in groupby(rows, group):
         members = [lines[row.number - 1] for row in run]
-        groups.append((kappa, _group_title(kappa, len(members)), members))
+        groups.append((_title(key, len(members), markup), members))
     return groups
 
 
@@ -59,15 +132,15 @@ def heading(column: Column) -> str:
     return "#" if column == "number" else column.capitalize()
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def _group_title(kappa: int, size: int) -> str:
-    """What follows "kappa = 2" above a group of rows."""
+def _title(group: Pair | int, size: int, markup: Markup) -> str:
+    count = f"({counted(size, 'operation')})"
+    if isinstance(group, Pair):
+        parts = group.source, group.target, group.parameter()
+        source, target, parameter = (markup.code(str(part)) for part in parts)
+        return f"{source} {markup.arrow} {target}: {parameter} {count}"
     number = ["no", "one", "two", "three", "four", "five", "six", "seven", "eight"]
-    variables = f"{number[kappa]} transfer variable{'s' * (kappa != 1)}"
-    return f"{variables} ({counted(size, 'operation')})"
+    variables = f"{number[group]} transfer variable{'s' * (group != 1)}"
+    return markup.kappa_title.format(group, f"{variables} {count}")
 
 
 def default_caption(selection: Selection) -> str:
@@ -80,28 +153,38 @@ def default_caption(selection: Selection) -> str:
     if selection.symmetric:
         sides = selection.symmetric.replace("both", "input and output")
         variants.append(f"with a symmetric {sides}")
-    layer = (
-        f"a permutation-equivariant layer from order {selection.k1} "
-        f"to order {selection.k2}"
-    )
+    tensors = str(selection.signature).replace(" -> ", " to ")
+    if selection.signature.is_plain:
+        tensors = f"order {selection.k1} to order {selection.k2}"
+    preposition = "from" if " to " in tensors else "on"
+    layer = f"a permutation-equivariant layer {preposition} {tensors}"
     return ", ".join([f"{ops} of {layer}", *variants]) + "."
 
 
 def notes(selection: Selection) -> str:
     """How to read the rows, in words that need no markup."""
-    k1, k2 = selection.k1, selection.k2
+    k1, k2, signature = selection.k1, selection.k2, selection.signature
     sentences = [f"The output has {_axes(1, k2)}; the input has {_axes(k2 + 1, k1)}."]
+    if signature.is_named:
+        sentences = [
+            "Each update reads its group's input and writes to its output, whose axes "
+            "are numbered first."
+        ]
+    within = " within each index set" * (len(signature.sets) > 1)
     if selection.basis == "orbit":
-        sentences.append("A term counts only if its variables are all distinct.")
+        sentences.append(
+            f"A term counts only if its variables are all distinct{within}."
+        )
     else:
-        sentences.append("Each variable ranges over all entities.")
-    if selection.symmetric in ("input", "both"):
+        own = " of its index set" if within else ""
+        sentences.append(f"Each variable ranges over all entities{own}.")
+    if selection.symmetric_input:
         sentences.append(
             "Each row also stands for the operations that differ from it only in the "
-            "order of the input axes."
+            f"order of the input axes{within}."
         )
     if selection.symmetric_output:
-        sentences.append("The layer averages its output over all axis orders.")
+        sentences.append(f"The layer averages its output over all axis orders{within}.")
     return " ".join(sentences)
 
 

@@ -14,11 +14,13 @@ from .captions import caption_source, caption_text
 Format = Literal["latex", "markdown", "text", "json"]
 Column = Literal[
     "number",
+    "weight",
     "name",
     "partition",
     "diagram",
     "pattern",
     "update",
+    "sets",
     "description",
     "summation",
     "transfer",
@@ -32,8 +34,6 @@ DEFAULT_COLUMNS: tuple[Column, ...] = (
     "update",
     "description",
 )
-
-_COMPACT_COLUMNS: tuple[Column, ...] = ("number", "name", "update")
 
 _SUFFIXES: dict[str, Format] = {
     ".tex": "latex",
@@ -61,16 +61,24 @@ class TableSpec:
 
     @property
     def columns(self) -> tuple[Column, ...]:
-        default = DEFAULT_COLUMNS
-        if self.compact:
-            # A diagram says all that the name and the update do, in less width.
-            default = ("number",) if self.diagrams else _COMPACT_COLUMNS
-        columns = list(self.chosen_columns or default)
+        columns = list(self.chosen_columns or self._default_columns())
         if self.diagrams and "diagram" not in columns:
-            leading = ("number", "name", "partition")
+            leading = ("number", "weight", "name", "partition")
             rest = (i for i, column in enumerate(columns) if column not in leading)
             columns.insert(next(rest, len(columns)), "diagram")
         return tuple(columns)
+
+    def _default_columns(self) -> Sequence[Column]:
+        signature = self.selection.signature
+        if self.compact:
+            # A diagram says all that the name and the update do, in less width.
+            if signature.is_named:
+                return ("number", "weight", "diagram" if self.diagrams else "update")
+            return ("number",) if self.diagrams else ("number", "name", "update")
+        if signature.is_plain:
+            return DEFAULT_COLUMNS
+        sets: list[Column] = ["sets"] if len(signature.sets) > 1 else []
+        return ("number", "weight", "name", "update", *sets, "description")
 
     def arguments(self) -> list[str]:
         words = ["table", *self.selection.arguments()]
@@ -106,9 +114,10 @@ class TableSpec:
 
 
 def table_spec(
-    k1: int,
-    k2: int,
+    k1: int | None = None,
+    k2: int | None = None,
     *,
+    signature: str | None = None,
     ops: OpList | None = None,
     exclude_ops: OpList | None = None,
     max_transfer: int | None = None,
@@ -129,6 +138,7 @@ def table_spec(
     selection = select(
         k1,
         k2,
+        signature=signature,
         ops=ops,
         exclude_ops=exclude_ops,
         max_transfer=max_transfer,
@@ -199,10 +209,11 @@ def _check_format_supports(spec: TableSpec) -> None:
             raise PermeqError(f"{name} needs the latex format, not {spec.syntax}")
     if spec.caption and spec.caption_latex:
         raise PermeqError("give caption or caption-latex, not both")
-    if spec.caption and spec.syntax == "latex":
+    if spec.syntax == "latex":
         from .escape import escape
 
-        escape(spec.caption, "; if your paper sets it up, use caption-latex")
+        escape(spec.caption or "", "; if your paper sets it up, use caption-latex")
+        escape(str(spec.selection.signature), "; change that name, or the format")
     if spec.syntax == "markdown" and "-->" in (spec.caption or ""):
         raise PermeqError(
             "a Markdown caption cannot contain '-->', which would end the comment "
