@@ -3,11 +3,15 @@ from pathlib import Path
 import pytest
 import torch
 from click.testing import CliRunner
-from hypothesis import settings
+from hypothesis import Phase, settings
 
 from permeq_codegen.cli import main
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+# Shrinking a failure would generate hundreds of layers.
+PHASES = [Phase.explicit, Phase.generate]
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, phases=PHASES
+)
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # the tests run in parallel processes
 

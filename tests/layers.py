@@ -35,6 +35,34 @@ def make(k1, k2, channels=(2, 3), settings=None, dtype=torch.float64, **options)
     return layer
 
 
+def make_for(signature, channels=(2, 3), settings=None, dtype=torch.float64, **options):
+    """The same for a signature."""
+    file = module(None, None, signature=signature, class_name="Layer", **options)
+    layer = file.Layer(*channels, dtype=dtype, **(settings or {}))
+    for parameter in layer.parameters():
+        torch.nn.init.normal_(parameter)
+    return layer
+
+
+def samples_for(layer, sizes, batch=(2,), dtype=torch.float64):
+    """A dict of inputs, with the key "" for an unnamed one."""
+    x = {}
+    for name, sets in oracle.tensors(layer)[0].items():
+        channels = layer.in_channels[name] if name else layer.in_channels
+        x[name] = torch.randn(*batch, *map(sizes.get, sets), channels, dtype=dtype)
+        if layer.symmetric in ("input", "both"):
+            x[name] = oracle.symmetrised_sets(x[name], sets)
+        if layer.layout == "channels-first":
+            x[name] = x[name].movedim(-1, len(batch))
+    return x
+
+
+def on_dicts(run, x, *arguments, **keywords):
+    """run(x, ...) from such a dict to such a dict."""
+    y = run(x.get("", x), *arguments, **keywords)
+    return y if isinstance(y, dict) else {"": y}
+
+
 def sample(layer, n, batch=(2,)):
     x = torch.randn(
         *batch, *[n] * layer.k1, layer.in_channels, dtype=layer.weight.dtype

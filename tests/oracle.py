@@ -4,11 +4,15 @@ Nothing here comes from the generator. Tensors are channels-last and unbatched
 unless a function says otherwise.
 """
 
+import re
 from functools import cache
 from itertools import permutations, product
+from math import prod
 from string import ascii_lowercase
 
 import torch
+
+_TENSOR = r"(\w*)\[([^\]]*)\]"
 
 
 def canonical(left, right):
@@ -29,48 +33,59 @@ def summed(name):
     return len(set(left) - set(right))
 
 
+def _axes(name, n):
+    """Each axis's (index set, size). An int serves all, as one set."""
+    return (("n", n),) * (len(name) - 2) if isinstance(n, int) else n
+
+
+def shapes(name, n):
+    """The sizes of the input's axes, and of the output's."""
+    sizes = [size for _, size in _axes(name, n)]
+    return sizes[: name.index("-")], sizes[name.index("-") :]
+
+
 @cache
 def entries(name, n, basis="diagram"):
     """The (output cell, input cell) pairs that an op connects, as two tensors."""
     left, right = name.split("->")
-    symbols = sorted(set(left + right))
+    sets = dict(zip(left + right, _axes(name, n), strict=True))
     rows, columns = [], []
-    for values in product(range(n), repeat=len(symbols)):
-        if basis == "orbit" and len(set(values)) < len(values):
+    for values in product(*(range(size) for _, size in sets.values())):
+        entities = set(zip(sets.values(), values, strict=True))
+        if basis == "orbit" and len(entities) < len(values):
             continue
-        value = dict(zip(symbols, values, strict=True))
+        value = dict(zip(sets, values, strict=True))
         for side, cells in ((right, rows), (left, columns)):
             cell = 0
             for symbol in side:
-                cell = cell * n + value[symbol]
+                cell = cell * sets[symbol][1] + value[symbol]
             cells.append(cell)
     return torch.tensor(rows, dtype=torch.long), torch.tensor(columns, dtype=torch.long)
 
 
 def matrix(name, n, basis="diagram"):
-    """The op as a dense 0/1 matrix from n^k1 cells to n^k2 cells."""
-    left, right = name.split("->")
-    dense = torch.zeros(n ** len(right), n ** len(left), dtype=torch.float64)
+    """The op as a dense 0/1 matrix from the input's cells to the output's."""
+    reads, writes = map(prod, shapes(name, n))
+    dense = torch.zeros(writes, reads, dtype=torch.float64)
     dense[entries(name, n, basis)] = 1
     return dense
 
 
 def apply(name, x, n, basis="diagram", reduce="sum"):
-    left, right = name.split("->")
-    channels = x.shape[-1]
-    cells = x.reshape(n ** len(left), channels)
+    (reads, writes), channels = shapes(name, n), x.shape[-1]
+    cells = x.reshape(prod(reads), channels)
     if reduce == "sum":
         y = matrix(name, n, basis).to(x.dtype) @ cells
     else:
         rows, columns = entries(name, n, basis)
-        y = x.new_zeros(n ** len(right), channels).scatter_reduce(
+        y = x.new_zeros(prod(writes), channels).scatter_reduce(
             0,
             rows[:, None].expand(-1, channels),
             cells[columns],
             "amax",
             include_self=False,
         )
-    return y.reshape(*[n] * len(right), channels)
+    return y.reshape(*writes, channels)
 
 
 def symmetrised(x, order):
@@ -79,37 +94,105 @@ def symmetrised(x, order):
     return torch.stack([x.movedim(p, axes) for p in permutations(axes)]).mean(0)
 
 
-def sample_output(layer, x, n):
-    """What the layer's formula gives for one unpadded sample."""
+def symmetrised_sets(x, sets):
+    """The same, over the axes of each index set."""
+    axes = tuple(range(-len(sets) - 1, -1))
+    orders = [p for p in permutations(axes) if [sets[i + 1] for i in p] == list(sets)]
+    return torch.stack([x.movedim(p, axes) for p in orders]).mean(0)
+
+
+def tensors(layer):
+    """The index sets of the inputs and of the outputs, by name ("" for none)."""
+    if not hasattr(layer, "signature"):
+        return {"": ["n"] * layer.k1}, {"": ["n"] * layer.k2}
+    sides = [
+        {name: re.findall(r"\w+", sets) for name, sets in re.findall(_TENSOR, side)}
+        for side in layer.signature.split("->")
+    ]
+    return sides[0], sides[-1]
+
+
+def parts(name):
+    """The tensor and the letters of each side of an op's name, or of a bias's."""
+    return re.findall(_TENSOR, name) or [("", side) for side in name.split("->")]
+
+
+def _weight(layer, suffix):
+    if not hasattr(layer, f"in_scale{suffix}"):
+        return getattr(layer, f"weight{suffix}")
+    kinds = "in_scale", "in_mix", "out_scale", "out_mix"
+    a, first, b, second = (getattr(layer, kind + suffix) for kind in kinds)
+    return torch.einsum("ki,io->kio", a, first) + torch.einsum("ko,io->kio", b, second)
+
+
+def sample_outputs(layer, x, sizes):
+    """What the layer's formula gives for one unpadded sample. All three are dicts."""
+    (inputs, outputs), reference = tensors(layer), layer.reference_n
+    named = "[" in layer.op_names[0]
     reduce = "max" if layer.aggregation == "max" else "sum"
-    divisor = max(n, 1) if layer.aggregation == "mean" else layer.reference_n or 1
-    y = 0
-    for name, weight in zip(layer.op_names, layer.weight, strict=True):
-        y = (
-            y
-            + apply(name, x, n, layer.basis, reduce) / divisor ** summed(name) @ weight
-        )
-    if layer.bias is not None:
-        for pattern, bias in zip(layer.bias_patterns, layer.bias, strict=True):
-            y = y + apply(f"->{pattern}", bias, n, layer.basis)
-    return symmetrised(y, layer.k2) if layer.symmetric in ("output", "both") else y
+    if not isinstance(reference, dict):
+        reference = dict.fromkeys(sizes, reference)
+    y, rows = dict.fromkeys(outputs, 0), {}
+    for name in layer.op_names:
+        (source, left), (target, right) = parts(name)
+        suffix = f"_{source or 'x'}_to_{target or 'y'}" * named
+        if suffix not in rows:
+            rows[suffix] = enumerate(_weight(layer, suffix))
+        row, weight = next(rows[suffix])
+        axes = tuple((s, sizes[s]) for s in inputs[source] + outputs[target])
+        value = apply(f"{left}->{right}", x[source], axes, layer.basis, reduce)
+        for letter in set(left) - set(right):
+            own, size = axes[left.index(letter)]
+            mean = layer.aggregation == "mean"
+            value = value / (max(size, 1) if mean else reference.get(own) or 1)
+        if row < len(getattr(layer, "exponent", ())):
+            value = (
+                value * (max(sizes["n"], 1) / layer.typical_n) ** layer.exponent[row]
+            )
+        y[target] = y[target] + value @ weight
+    for target, sets in outputs.items():
+        bias = getattr(layer, f"bias_{target or 'y'}" if named else "bias")
+        own = [p for ((t, p),) in map(parts, layer.bias_patterns) if t == target]
+        axes = tuple((s, sizes[s]) for s in sets)
+        for pattern, row in zip(own, bias, strict=True) if bias is not None else ():
+            y[target] = y[target] + apply(f"->{pattern}", row, axes, layer.basis)
+        if layer.symmetric in ("output", "both"):
+            y[target] = symmetrised_sets(y[target], sets)
+    return y
+
+
+def sample_output(layer, x, n):
+    return sample_outputs(layer, {"": x}, {"n": n})[""]
+
+
+def layer_outputs(layer, x, masks):
+    """A layer's outputs on [batch, ...] in its own layout, one sample at a time.
+
+    x is a dict by tensor, and `masks` has every index set.
+    """
+    inputs, outputs = tensors(layer)
+    channel = 1 if layer.layout == "channels-first" else -1
+    found = {name: [] for name in outputs}
+    for i, first in enumerate(next(iter(x.values()))):
+        real = {name: mask[i].bool() for name, mask in masks.items()}
+        sample = {name: tensor.movedim(channel, -1)[i] for name, tensor in x.items()}
+        for name, sets in inputs.items():
+            for axis, own in enumerate(sets):
+                sample[name] = sample[name].index_select(
+                    axis, real[own].nonzero()[:, 0]
+                )
+        sizes = {name: int(own.sum()) for name, own in real.items()}
+        for name, y in sample_outputs(layer, sample, sizes).items():
+            for axis, own in enumerate(outputs[name]):
+                pick = torch.eye(len(real[own]), dtype=first.dtype)[real[own]]
+                y = torch.tensordot(pick.T, y, ([1], [axis])).movedim(0, axis)
+            found[name].append(y)
+    return {name: torch.stack(ys).movedim(-1, channel) for name, ys in found.items()}
 
 
 def layer_output(layer, x, mask=None, n=None):
-    """A layer's output on [batch, ...] in its own layout, one sample at a time."""
-    k1, k2 = layer.k1, layer.k2
-    if layer.layout == "channels-first":
-        x = x.movedim(1, -1)
+    """The same for one tensor over one index set."""
     if mask is None:
-        mask = torch.ones(len(x), x.shape[1] if k1 else n, dtype=torch.bool)
-    outputs = []
-    for sample, real in zip(x, mask, strict=True):
-        pick = torch.eye(len(real), dtype=x.dtype)[real.bool()]
-        for axis in range(k1):
-            sample = sample.index_select(axis, real.nonzero()[:, 0])
-        y = sample_output(layer, sample, len(pick))
-        for axis in range(k2):
-            y = torch.tensordot(pick.T, y, ([1], [axis])).movedim(0, axis)
-        outputs.append(y)
-    y = torch.stack(outputs)
-    return y.movedim(-1, 1) if layer.layout == "channels-first" else y
+        last = -1 if layer.layout == "channels-first" else -2
+        mask = torch.ones(len(x), x.shape[last] if layer.k1 else n, dtype=torch.bool)
+    return layer_outputs(layer, {"": x}, {"n": mask})[""]

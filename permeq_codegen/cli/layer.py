@@ -6,21 +6,43 @@ from typing import Any
 import click
 
 from ..products.layer import layer_file
-from .options import line_length_option, selection_options, tuned_option
+from .options import (
+    line_length_option,
+    native_option,
+    selection_options,
+    signature_option,
+    tuned_option,
+)
 from .output import deliver, output_options
 
 product = layer_file
 
 
 @click.command("layer")
-@selection_options()
+@selection_options(required=False)
+@signature_option
 @click.option(
     "--layout",
     default="channels-last",
     metavar="LAYOUT",
     help="channels-last (the default) or channels-first.",
 )
+@click.option(
+    "--storage",
+    default="dense",
+    metavar="STORAGE",
+    help="dense (the default), packed (no padding) or sparse (listed cells).",
+)
+@click.option("--factorized", is_flag=True, help="Share two matrices among all ops.")
+@click.option("--exponents", is_flag=True, help="Learn a power of n for each op.")
 @tuned_option
+@native_option
+@click.option(
+    "--backend",
+    default="torch",
+    metavar="torch|jax|cpp",
+    help="PyTorch (the default), JAX, or a C++ header for inference.",
+)
 @click.option("--class-name", metavar="NAME", help="Default: PermEq<k1>to<k2>.")
 @line_length_option
 @output_options

@@ -70,6 +70,10 @@ tuned_option = click.option(
     "--tuned", is_flag=True, help="Use every speed trick, at some cost in readability."
 )
 
+native_option = click.option(
+    "--native", is_flag=True, help="Run fused C++ kernels on the CPU."
+)
+
 line_length_option = click.option(
     "--line-length",
     type=int,

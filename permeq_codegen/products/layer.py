@@ -14,15 +14,15 @@ class LayerFile:
 
     @property
     def syntax(self) -> Syntax:
-        return "python"
+        return "cpp" if self.spec.backend == "cpp" else "python"
 
     def arguments(self) -> list[str]:
         return self.spec.arguments()
 
     def body(self) -> str:
-        from ..backends.torch.layer import layer_source
+        from ..backends.choice import source
 
-        return layer_source(self.spec)
+        return source(self.spec)
 
 
 # The settings read their keys from the wrapped function's parameters.

@@ -60,22 +60,24 @@ def network_spec(
 
 
 def _network_source(spec: NetworkSpec) -> str:
+    from ..backends.choice import torch_parts
     from ..backends.python.expressions import Axes
+    from ..backends.python.library import Library
     from ..backends.python.source import CLASS_SLOT, check_class_name, format_python
     from ..backends.render import render
-    from ..backends.torch.parts import LayerParts, helpers_source
 
-    k = spec.order
-    hidden = first = LayerParts(spec.layer(k, f"PermEq{k}to{k}"), "_hidden")
-    pool = LayerParts(spec.layer(0, f"PermEq{k}to0"), "_pool")
+    k, library = spec.order, Library()
+    hidden = first = torch_parts(spec.layer(k, f"PermEq{k}to{k}"), library, "_hidden")
+    pool = torch_parts(spec.layer(0, f"PermEq{k}to0"), library, "_pool")
     layers = [hidden, pool]
     if k > 1:
-        first = LayerParts(spec.layer(k, f"SymmetricPermEq{k}to{k}", "input"), "_first")
-        layers.insert(0, first)
+        symmetric = spec.layer(k, f"SymmetricPermEq{k}to{k}", "input")
+        layers.insert(0, first := torch_parts(symmetric, library, "_first"))
     others = ([other for other in range(k) if other != axis] for axis in range(k))
-    body = render(
+    classes = render(
         "network/classes.py.jinja",
         class_name=CLASS_SLOT,
+        use=library.use,
         k=k,
         first=first,
         hidden=hidden,
@@ -83,8 +85,8 @@ def _network_source(spec: NetworkSpec) -> str:
         layers=layers,
         outer_product=" * ".join(Axes(k).unsqueezed("items", axes) for axes in others),
     )
-    body = "\n\n".join([body, *(layer.schedule_source() for layer in layers)])
-    body += "\n\n" + helpers_source(body, layers)
-    source = render("network/head.py.jinja", class_name=CLASS_SLOT, k=k, body=body)
+    body = [classes, *(layer.schedule_source() for layer in layers), library.helpers()]
+    summary = render("network/head.py.jinja", class_name=CLASS_SLOT, k=k)
+    source = "\n".join([summary, library.imports(), *body])
     check_class_name(spec.class_name, source)
     return format_python(source.replace(CLASS_SLOT, spec.class_name), spec.line_length)

@@ -1,7 +1,9 @@
 """One op alone, as a small program: Algorithm 1, a step at a time."""
 
-from ..core import Term
-from ..core.partitions import merge
+from collections.abc import Iterator
+
+from ..core import Labels, TensorSpec, Term
+from ..core.partitions import block_count, merge
 from .program import Builder, Program
 from .steps import Diagonal, Embed, Input, Permute, Reduce, Repeat, Step, Type
 
@@ -37,9 +39,25 @@ def op_program(term: Term) -> tuple[Program, list[Variables]]:
         sets = tuple(term.variable_sets[variable] for variable in op.broadcast)
         value = then("repeated", Repeat((value,), new, sets), written)
 
-    for position, variable in enumerate(op.output_variables):
-        if (first := op.output_variables.index(variable)) < position:
-            written = [*written[:position], variable, *written[position:]]
-            labels = merge(tuple(range(len(written))), first, position)
-            value = then("placed", Embed((value,), labels), written)
+    for labels in _embeddings(op.output_pattern.labels):
+        written = [written[axis] for axis in labels]
+        value = then("placed", Embed((value,), labels), written)
     return Program((x,), tuple(builder.statements), (value,)), axes
+
+
+def on_cells(bias: Step, target: TensorSpec, pattern: Labels) -> Step:
+    """One bias on the cells that its pattern names, with 0 elsewhere."""
+    sets = tuple(dict(zip(pattern, target.sets, strict=True)).values())
+    value = Repeat((bias,), tuple(range(len(sets))), sets) if sets else bias
+    for labels in _embeddings(pattern):
+        value = Embed((value,), labels)
+    return value
+
+
+def _embeddings(pattern: Labels) -> Iterator[Labels]:
+    """The diagonals, of two axes each, that lead from a pattern's blocks to it."""
+    order = block_count(pattern)
+    for position, label in enumerate(pattern):
+        if (first := pattern.index(label)) < position:
+            order += 1
+            yield merge(tuple(range(order)), first, position)

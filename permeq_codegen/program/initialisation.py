@@ -1,69 +1,81 @@
 """Which weights get how much variance. docs/layer.md derives the rule."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import groupby
 from math import factorial, prod
 from typing import NamedTuple
 
-from ..core import Labels
+from ..core import Pair, Term
+from ..core.partitions import blocks
 from ..spec.selection import Selection
 
 MINOR_SHARE = 0.01
 
+_Cells = tuple[object, ...]
 
-class Run(NamedTuple):
-    """weight[start:stop], some of `sharers` leading ops that write the same cells.
 
-    Averaging the output spreads those cells over `spread` times as many.
-    """
+class Share(NamedTuple):
+    """An op's variance is `total` / `sharers`, over its number of input channels."""
 
-    start: int
-    stop: int
+    total: float
     sharers: int
-    spread: int
+
+    def __str__(self) -> str:
+        return f"{self.total} / {self.sharers}".removesuffix(" / 1")
 
 
-@dataclass(frozen=True)
-class Initialisation:
-    """A cell's leading ops share a variance of 1; all others share MINOR_SHARE."""
+def initialisation(selection: Selection) -> dict[Pair, list[tuple[int, Share]]]:
+    """Each weight as runs of ops with the same share.
 
-    leading: tuple[Run, ...]
-    minor_count: int
-
-
-def initialisation(selection: Selection) -> Initialisation:
-    runs = []
-    for slots, spread in _leading_slots(selection):
-        for _, run in groupby(enumerate(slots), key=lambda pair: pair[1] - pair[0]):
-            consecutive = [slot for _, slot in run]
-            runs.append(Run(consecutive[0], consecutive[-1] + 1, len(slots), spread))
-    leading_count = sum(run.stop - run.start for run in runs)
-    return Initialisation(tuple(sorted(runs)), len(selection.ops) - leading_count)
-
-
-def _leading_slots(selection: Selection) -> Iterator[tuple[list[int], int]]:
-    """The ops with most transfer variables, and the spread, for each kind of cell.
-
-    Orbit ops with different output partitions write disjoint cells. From order
-    k to k, the ones that lead there must also sum nothing, to keep the scale.
+    A cell's leading ops share a variance of 1, and the output's others MINOR_SHARE.
     """
-    orbit = selection.basis == "orbit"
-    averaged = orbit and selection.symmetric_output
-    avoid_sums = orbit and selection.k1 == selection.k2
-    ranked: dict[Labels, dict[tuple[int, int], list[int]]] = defaultdict(dict)
-    for slot, op in enumerate(selection.ops):
-        cells = op.output_pattern.labels if orbit else ()
-        if averaged:  # only the sizes of the blocks tell cells apart
-            cells = tuple(sorted(Counter(cells).values()))
-        rank = op.kappa, -len(op.summation) if avoid_sums else 0
-        ranked[cells].setdefault(rank, []).append(slot)
-    for cells, slots in ranked.items():
-        yield slots[max(slots)], _partitions_with(cells) if averaged else 1
+    shares: dict[Term, Share] = {}
+    for _, of_output in groupby(selection.terms, key=lambda term: term.pair.target):
+        terms = list(of_output)
+        by_cells: dict[_Cells, list[Term]] = defaultdict(list)
+        for term in terms:
+            by_cells[_cells(term, selection)].append(term)
+        for writers in by_cells.values():
+            best = max(_rank(term, selection) for term in writers)
+            leading = [term for term in writers if _rank(term, selection) == best]
+            share = Share(_spread(leading[0], selection), len(leading))
+            shares |= dict.fromkeys(leading, share)
+        minor = [term for term in terms if term not in shares]
+        shares |= dict.fromkeys(minor, Share(MINOR_SHARE, len(minor)))
+    return {
+        pair: [
+            (len(list(run)), share) for share, run in groupby(own, shares.__getitem__)
+        ]
+        for pair, own in groupby(selection.terms, key=lambda term: term.pair)
+    }
 
 
-def _partitions_with(sizes: tuple[int, ...]) -> int:
-    """How many set partitions have blocks of these sizes."""
-    alike = prod(map(factorial, [*sizes, *Counter(sizes).values()]))
-    return factorial(sum(sizes)) // alike
+def _rank(term: Term, selection: Selection) -> tuple[int, int]:
+    """Those with most transfer variables lead. Where others could, as among several
+    tensors or the orbit ops from order k to k, they must also sum least."""
+    like_to_like = selection.basis == "orbit" and selection.k1 == selection.k2
+    avoid_sums = like_to_like or not selection.signature.is_plain
+    return term.op.kappa, -len(term.op.input_pattern.dropped) * avoid_sums
+
+
+def _cells(term: Term, selection: Selection) -> _Cells:
+    """Orbit ops with different output partitions write disjoint cells."""
+    if selection.basis != "orbit":
+        return ()
+    labels = term.op.output_pattern.labels
+    return _block_sizes(term) if selection.symmetric_output else labels
+
+
+def _block_sizes(term: Term) -> tuple[tuple[str, int], ...]:
+    sets, labels = term.pair.target.sets, term.op.output_pattern.labels
+    return tuple(sorted((sets[axes[0] - 1], len(axes)) for axes in blocks(labels)))
+
+
+def _spread(term: Term, selection: Selection) -> int:
+    """Averaging an orbit op's output spreads its cells over this many times as many."""
+    if selection.basis != "orbit" or not selection.symmetric_output:
+        return 1
+    sizes = _block_sizes(term)
+    alike = [*(size for _, size in sizes), *Counter(sizes).values()]
+    orders = Counter(term.pair.target.sets).values()
+    return prod(map(factorial, orders)) // prod(map(factorial, alike))

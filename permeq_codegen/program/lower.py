@@ -1,21 +1,25 @@
 """Lowering a layer to the program of its whole forward pass."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from ..core import Op, Pair, TensorSpec, Term
 from ..spec.layer import LayerSpec
+from .definition import on_cells
 from .program import Builder, Program, entry, ordered
 from .stages import Bias, Schedule
 from .steps import (
+    Add,
     Biases,
     Expand,
     Factors,
     Fold,
     Growth,
     Input,
+    Mask,
     MoveChannels,
     Parameter,
     Powers,
+    Rows,
     Step,
     Symmetrise,
     Type,
@@ -23,7 +27,7 @@ from .steps import (
 )
 
 # Each bias that joins the broadcast brings a few lines. More are added by a loop.
-MOST_BIASES_LISTED = 5000
+MOST_BIASES_LISTED = 15
 
 
 def width(side: str, tensor: TensorSpec) -> tuple[str]:
@@ -35,6 +39,11 @@ def lower(spec: LayerSpec) -> Program:
     return _Lowering(spec).program()
 
 
+def lower_ending(spec: LayerSpec) -> Program:
+    """What the definition does after it has mixed the ops: biases, masks, layout."""
+    return _Lowering(spec).ending()
+
+
 class _Lowering:
     def __init__(self, spec: LayerSpec) -> None:
         self.spec, self.selection = spec, spec.selection
@@ -42,6 +51,7 @@ class _Lowering:
         self.orbit = spec.selection.basis == "orbit"
         self.builder = Builder()
         self.let = self.builder.let
+        self.powers: dict[TensorSpec, tuple[Step, ...]] = defaultdict(tuple)
 
     def program(self) -> Program:
         inputs = {
@@ -49,7 +59,7 @@ class _Lowering:
             for x in self.signature.inputs
         }
         x = {tensor: self._moved(value, False) for tensor, value in inputs.items()}
-        self.powers = {y: self._powers(y) for y in self.signature.outputs}
+        self.powers |= {y: self._powers(y) for y in self.signature.outputs}
         weights = {pair: self._weight(pair) for pair in self.selection.pairs}
         biases = {y: self._bias(y) for y in self.signature.outputs}
         schedule = Schedule(
@@ -63,6 +73,27 @@ class _Lowering:
         self.builder.stage = "finish"
         results = [self._finished(tensor, value) for tensor, value in y.items()]
         return ordered(inputs.values(), self.builder.statements, results)
+
+    def ending(self) -> Program:
+        inputs, results = [], []
+        for tensor, patterns in self.selection.output_biases.items():
+            declared = Type(tensor.sets, width("out", tensor))
+            inputs.append(Input((), declared, name=entry("y", tensor.name)))
+            y, bias = inputs[-1], self._stored_bias(tensor)
+            if self.orbit and tensor.order > 1 or len(patterns) > MOST_BIASES_LISTED:
+                terms = [
+                    self.let(bias.name, Biases((bias,), tensor, patterns, self.orbit))
+                ]
+            else:
+                rows = (Rows((bias,), row, row + 1) for row in range(len(patterns)))
+                terms = [
+                    on_cells(r, tensor, p) for r, p in zip(rows, patterns, strict=True)
+                ]
+            total: Step = y
+            for term in terms:
+                total = self.let(y.name, Add((total, term)))
+            results.append(self._finished(tensor, self.let(y.name, Mask((total,)))))
+        return ordered(inputs, self.builder.statements, results)
 
     def _moved(self, value: Step, to_first: bool) -> Step:
         if self.spec.layout == "channels-last" or not value.type.sets:
@@ -94,11 +125,16 @@ class _Lowering:
         free = self.selection.diagram_pairs[pair]
         return self.let(name, Expand(inputs, pair.parameter(), pair, ops, free))
 
+    def _stored_bias(self, y: TensorSpec) -> Step:
+        count = len(self.selection.output_biases[y])
+        declared = Type((), width("out", y), batched=False, count=count)
+        key = self.signature.bias_parameter(y)
+        return self.let(entry("bias", y.name), Parameter((), declared, key, True))
+
     def _bias(self, y: TensorSpec) -> Bias:
         patterns, name = self.selection.output_biases[y], entry("bias", y.name)
         key = self.signature.bias_parameter(y)
-        declared = Type((), width("out", y), batched=False, count=len(patterns))
-        bias = self._widened(self.let(name, Parameter((), declared, key)), y)
+        bias = self._widened(self._stored_bias(y), y)
         free = y.biases() if self.orbit else patterns
         if len(free) > MOST_BIASES_LISTED:
             return Bias(self.let(name, Biases((bias,), y, patterns, self.orbit)), ())

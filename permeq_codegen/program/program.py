@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from ..core import Term
-from .steps import SCHEDULE, Input, Stage, Step
+from .steps import SCHEDULE, Diagonal, Input, Reduce, Rows, Stage, Step
 
 Kind = TypeVar("Kind", bound=Step)
 
@@ -129,3 +129,20 @@ class Builder:
 def entry(variable: str, key: str) -> str:
     """The name x["edge"], or x where there is no key."""
     return f'{variable}["{key}"]' if key else variable
+
+
+def note(step: Step) -> str:
+    """Which ops a statement serves, and for a multiply which weights it reads."""
+    runs = [part for part in parts(step) if isinstance(part, Rows) and part.type.rows]
+    if runs:
+        return "; ".join(map(_rows_note, runs))
+    if step.serves:
+        return "for " + ", ".join(map(str, step.serves))
+    between = step.stage == "reduce" and isinstance(step, Reduce | Diagonal)
+    return "on the way to smaller ones" * between
+
+
+def _rows_note(rows: Rows) -> str:
+    where = rows.start if rows.stop - rows.start == 1 else f"{rows.start}:{rows.stop}"
+    ops = ", ".join(term.op.name for term in rows.serves)
+    return f"{rows.serves[0].pair.parameter()}[{where}]: {ops}"

@@ -87,7 +87,6 @@ class Schedule:
         self.x: dict[tuple[TensorSpec, Pattern], Step] = {}
         self.y: dict[TensorSpec, dict[Pattern, Step]] = defaultdict(dict)
         self.stacks: dict[tuple[Operand, ...], Step] = {}
-        self.postponed: dict[TensorSpec, list[Sequence[Run]]] = defaultdict(list)
 
     def lower(
         self, inputs: Mapping[TensorSpec, Step], biases: Mapping[TensorSpec, Bias]
@@ -176,8 +175,10 @@ class Schedule:
         biased = [Pattern(labels, ()) for labels in bias.patterns]
         for row, pattern in enumerate(biased):
             self._add(tensor, pattern, Rows((bias.value,), row, row + 1))
-        if not biased:
+        if not biased and whole(tensor) in y:
             self._add(tensor, whole(tensor), bias.value)
+        elif not biased:
+            y[whole(tensor)] = bias.value
         links = link_tree(y)[::-1]
         has_bias = set(biased)
         for _, alike in groupby(links, key=lambda link: link.small.order):

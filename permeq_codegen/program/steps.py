@@ -65,9 +65,10 @@ class Input(Step):
 
 @dataclass(frozen=True, eq=False)
 class Parameter(Input):
-    """The state dict's entry `key`. A bias may be absent, which means 0."""
+    """The state dict's entry `key`. An optional one that is absent counts as 0."""
 
     key: str
+    optional: bool = False
 
 
 # Steps on cells, in pairs of adjoints.

@@ -77,6 +77,8 @@ def _refusals(spec: LayerSpec) -> Iterator[str]:
         yield "--exponents needs one unnamed tensor a side, over one index set"
     if spec.exponents and selection.basis == "orbit":
         yield "--exponents needs --basis diagram: orbit ops share their multiplies"
+    if spec.exponents and not spec.exponent_rows:
+        yield "--exponents has nothing to act on: these ops only permute the axes"
 
 
 def layer_spec(

@@ -130,7 +130,7 @@ def test_a_wrong_shape_is_named(layout, shape, message):
 
 
 def test_wrong_arguments_are_named():
-    with pytest.raises(ValueError, match=r"mask of shape .* \[2, 3\], got \[2, 3, 3\]"):
+    with pytest.raises(ValueError, match=r"mask tensor \[2, 3\], got \[2, 3, 3\]"):
         make(2, 2)(torch.zeros(2, 3, 3, 2), torch.ones(2, 3, 3))
     for settings in {"reference_n": 3}, {"aggregation": "sum", "reference_n": 0}:
         with pytest.raises(ValueError, match="reference_n"):

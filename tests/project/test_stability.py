@@ -14,7 +14,6 @@ import pytest
 import torch
 
 from permeq_codegen import load
-from permeq_codegen.core import letters
 from permeq_codegen.spec.selection import select
 
 STORED = json.loads(Path(__file__).with_name("stability.json").read_text())
@@ -68,7 +67,7 @@ def order_digest(symmetric):
     for total in range(1, 8):
         for k1 in range(total + 1):
             selection = select(k1, total - k1, symmetric=symmetric)
-            names = [*map(str, selection.ops), *map(letters, selection.biases)]
+            names = [*map(str, selection.ops), *selection.bias_names]
             digest.update(" ".join(names).encode() + b"\n")
     return digest.hexdigest()[:16]
 

@@ -48,7 +48,3 @@ def commented(code: str, comment: str, width: int) -> list[str]:
 
 def comment_lines(comment: str, width: int) -> list[str]:
     return wrap(comment, width - 4, "# ")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

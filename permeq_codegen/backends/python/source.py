@@ -6,16 +6,22 @@ import re
 import textwrap
 
 from ...errors import PermeqError
+from .overflow import lift_comments, split_literals
 
 CLASS_SLOT = "_ClassName_"  # stands in until the real name is known not to collide
 
 
 def format_python(source: str, line_length: int) -> str:
-    """`source` as black leaves it, with overlong prose wrapped as well."""
+    """`source` as black leaves it, with overlong prose and messages wrapped as well."""
     import black
 
     mode = black.Mode(line_length=line_length)
-    return _wrap_prose(black.format_str(source, mode=mode), line_length)
+    text = black.format_str(lift_comments(source, line_length), mode=mode)
+    return split_literals(_wrap_prose(text, line_length), line_length)
+
+
+def fits(source: str, line_length: int) -> bool:
+    return max(map(len, source.splitlines()), default=0) <= line_length
 
 
 def wrap(text: str, width: int, first: str = "", rest: str | None = None) -> list[str]:

@@ -1,44 +1,31 @@
-"""The standalone layer file: the class, the fast path, helpers, then the ops."""
+"""The standalone layer file: the class, the fast path, the ops, then the helpers."""
 
-from ...spec.layer import LayerSpec
+from ...core import Term
+from ...core.listing import counted
 from ..progress import track
-from ..python.expressions import counted
-from ..python.source import CLASS_SLOT, check_class_name, format_python
-from ..render import render
-from .op_functions import (
-    diagram_function,
-    diagram_function_name,
-    op_function,
-    size_parameter,
-)
-from .parts import LayerParts, helpers_source
+from ..python.source import CLASS_SLOT, check_class_name, fits, format_python
+from .parts import LayerParts
 
 
-def layer_source(spec: LayerSpec) -> str:
-    selection = spec.selection
-    layer = LayerParts(spec)
-    free_ops = selection.diagram_ops if layer.orbit else ()
-    functions = [op_function(op, spec) for op in track(selection.ops, "Writing ops")]
-    functions += [diagram_function(op, spec) for op in free_ops]
-    slots = {
-        "layer": layer,
-        "selection": selection,
-        "class_name": CLASS_SLOT,
-        "op_count": counted(len(selection.ops), "op"),
-        "size_parameter": size_parameter(selection.k1),
-        "free_ops": {op.name: diagram_function_name(op) for op in free_ops},
-    }
-    body = render("layer/class.py.jinja", **slots) + "\n\n" + layer.schedule_source()
-    tail = render("layer/registry.py.jinja", **slots)
-    helpers = helpers_source("".join([body, *functions]), [layer])
-    head = render("layer/head.py.jinja", body=f"{body}\n\n{helpers}", **slots)
+def layer_source(layer: LayerParts) -> str:
+    spec, selection, library = layer.spec, layer.selection, layer.library
+    layer.class_name = CLASS_SLOT
+    summary = layer.part("file", op_count=counted(len(selection.terms), "op"))
+    body = [layer.part("tables"), layer.part("class"), layer.schedule_source()]
+    free = selection.diagram_pairs.items() if layer.orbit else ()
+    free_ops = [Term(pair, op) for pair, ops in free for op in ops]
+    functions = [layer.op_function(t) for t in track(selection.terms, "Writing ops")]
+    functions += map(layer.free_function, free_ops)
+    tail = "\n\n".join([layer.part("registry", free_ops=free_ops), library.helpers()])
+    head = "\n".join([summary, library.imports(), *body])
     check_class_name(spec.class_name, "\n\n".join([head, *functions, tail]))
 
     width = spec.line_length
     pieces = [format_python(head.replace(CLASS_SLOT, spec.class_name), width)]
     for function in track(functions, "Formatting"):
         # These are written in black's style, so it has work only on a long line.
-        fits = max(map(len, function.splitlines())) <= width
-        pieces.append(function if fits else format_python(function, width))
+        pieces.append(
+            function if fits(function, width) else format_python(function, width)
+        )
     pieces.append(format_python(tail.replace(CLASS_SLOT, spec.class_name), width))
     return "\n\n".join(pieces)

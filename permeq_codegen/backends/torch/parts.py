@@ -1,159 +1,288 @@
-"""A layer's class and fast path, as parts that any generated file can hold."""
+"""A layer's class and schedule, as parts that any generated file can hold."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
+from typing import Protocol
 
-from ...core import Labels, blocks, letters
-from ...program.initialisation import MINOR_SHARE, Initialisation, initialisation
-from ...program.lower import lower
-from ...program.schedule import Schedule, plan
+from ...core import Pair, TensorSpec, Term
+from ...program.initialisation import initialisation
+from ...program.lower import MOST_BIASES_LISTED, lower, lower_ending, width
+from ...program.passes import for_autograd
+from ...program.program import Program
+from ...program.steps import Parameter, Step
 from ...spec.layer import LayerSpec
+from ..python.library import Library
+from ..python.op_functions import docstring, op_body
+from ..python.printer import function
+from ..python.schedule import arguments, schedule_source
+from ..python.tables import assignment, literal
 from ..render import render
-from .fast_path import FastPath
-from .tuned_path import TunedPath, irreps_literal
-
-_CALL = re.compile(r"(?<![\w.])(_\w+)\(")
-
-# In the order of the file. A helper may use later ones.
-_HELPERS = (
-    "_bags",
-    "_BasisChange",
-    "_distinct",
-    "_merges",
-    "_summed",
-    "_symmetrise",
-    "_fill_padding",
-    "_along",
-    "_aggregate",
-    "_size",
-    "_repeat",
-    "_diagonal",
-    "_to_diagonal",
-)
+from .dense import Dense, OneOp, channel_count, repeated
+from .splitting import split_parameters
 
 
-@dataclass(frozen=True)
+class StandIn(Protocol):
+    """Faster code that is called as the schedule is, and may fall back on it."""
+
+    @property
+    def callee(self) -> str: ...
+
+    def source(self) -> str:
+        """What follows the schedule in the file."""
+
+    def methods(self) -> str:
+        """What it adds to the class."""
+
+
 class LayerParts:
-    """The slots of the class templates. `prefix` starts its functions' names."""
+    """The slots of the templates. `prefix` starts the names of its functions."""
 
-    spec: LayerSpec
-    prefix: str = ""
+    printer_type: type[Dense] = Dense
 
-    minor_share = MINOR_SHARE
+    def __init__(self, spec: LayerSpec, library: Library, prefix: str = "") -> None:
+        self.spec, self.library, self.prefix = spec, library, prefix
+        self.selection, self.signature = spec.selection, spec.selection.signature
+        self.k1, self.k2 = self.selection.k1, self.selection.k2
+        self.orbit = self.selection.basis == "orbit"
+        self.channels_first = spec.layout == "channels-first"
+        self.class_name = spec.class_name
+        self.stand_in: StandIn | None = None
+        self.folders = ["layer"] if self.signature.is_plain else ["signature", "layer"]
+        library.use("torch.Tensor")
+
+    def part(self, name: str, **slots: object) -> str:
+        """The template of this name in the first of `folders` that has one."""
+        paths = [f"{folder}/{name}.py.jinja" for folder in self.folders]
+        return render(paths, layer=self, use=self.library.use, **slots)
+
+    # The program.
+
+    @cached_property
+    def program(self) -> Program:
+        return lower(self.spec)
+
+    def printer(self, sets_name: str = "n") -> Dense:
+        width = self.spec.line_length
+        return self.printer_type(self.library, self.signature, width, sets_name)
 
     @property
-    def k1(self) -> int:
-        return self.spec.selection.k1
+    def callee(self) -> str:
+        return self.stand_in.callee if self.stand_in else f"{self.prefix}_schedule"
+
+    def schedule_source(self) -> str:
+        schedule = split_parameters(for_autograd(self.program.schedule))
+        plain = schedule_source(schedule, self.printer(), self.prefix)
+        return f"{plain}\n\n{self.stand_in.source()}" if self.stand_in else plain
+
+    def forward_body(self, sets_name: str = "entities") -> str:
+        printer, steps = self.printer(sets_name), self.program.statements
+        call = (
+            f"{self.callee}({', '.join(arguments(self.program.schedule, sets_name))})"
+        )
+        lines = [*printer.statements((s for s in steps if s.stage == "prepare"), ["x"])]
+        if finish := [step for step in steps if step.stage == "finish"]:
+            lines += [f"y = {call}", *self._ending(printer, finish)]
+        else:
+            lines.append(f"return {call}")
+        return "\n".join(lines)
+
+    def reference_ending(self, sets_name: str = "entities") -> str:
+        steps = split_parameters(lower_ending(self.spec)).statements
+        return "\n".join(self._ending(self.printer(sets_name), steps))
+
+    def _ending(self, printer: Dense, steps: Sequence[Step]) -> list[str]:
+        if steps[-1].name == "y":
+            return [
+                *printer.statements(steps[:-1], ["y"]),
+                printer.returned(steps[-1:]),
+            ]
+        return [*printer.statements(steps, ["y"]), "return y"]
+
+    # The ops.
 
     @property
-    def k2(self) -> int:
-        return self.spec.selection.k2
+    def op_parameters(self) -> str:
+        sizes = f", *, n: {self.per_set('int')} | None = None"
+        sizes += f", mask: {self.per_set('Tensor')} | None = None"
+        shown = self.signature.is_plain and self.k1 > 0
+        return 'x: Tensor, reduce: str = "sum"' + sizes * (not shown)
 
-    @property
-    def orbit(self) -> bool:
-        return self.spec.selection.basis == "orbit"
+    def op_function(self, term: Term) -> str:
+        """The public function of an op, in the layer's basis."""
+        lines = docstring(term, self.orbit, self.spec.line_length)
+        if self.orbit:
+            sizes = ", n=n, mask=mask" * (not self.signature.is_plain or not self.k1)
+            call = f'op("{term}", _FREE_OPS, x, reduce{sizes})'
+            lines.append(f"return _{term.pair.parameter()}_basis.{call}")
+        else:
+            lines += self.diagram_op(term)
+        return function(term.function_name, [self.op_parameters], "Tensor", lines)
 
-    @property
-    def channels_first(self) -> bool:
-        return self.spec.layout == "channels-first"
+    def free_function(self, term: Term) -> str:
+        """A private function, of those from which an orbit layer's ops are made."""
+        name, body = f"_free_{term.function_name}", self.diagram_op(term)
+        return function(name, [self.op_parameters], "Tensor", body)
+
+    def diagram_op(self, term: Term) -> list[str]:
+        """The body of its function, which starts by finding and checking the sizes."""
+        printer = OneOp(self.library, self.signature, self.spec.line_length)
+        printer.channels_last = not self.channels_first
+        body = op_body(term, printer)
+        dims = list(range(-self.k1 - printer.channels_last, -printer.channels_last))
+        if not self.signature.is_plain:
+            new = [
+                name for name in term.pair.orders if name not in term.pair.source.sets
+            ]
+            given = (
+                f'{{"{term.pair.source.name}": x}}, mask, n'
+                + f", {literal(new)}" * bool(new)
+            )
+            check = "sizes = " * printer.reads_sets + f"_SIGNATURE.sizes({given})"
+        elif self.k1 > 1:
+            check = "n = " * printer.reads_sets
+            check += f"{self.library.use('pytorch.cells._size')}(x, {dims})"
+        elif not printer.reads_sets:
+            return body
+        elif self.k1:
+            check = f"n = x.shape{dims}"
+        else:
+            check = f"n = {self.library.use('pytorch.cells._given_size')}(n, mask)"
+        return [check, *body]
+
+    # The tables.
+
+    def table(self, name: str, value: object, indent: int = 0) -> str:
+        return assignment(f"{name} = ", value, self.spec.line_length - indent)
 
     @property
     def op_names(self) -> tuple[str, ...]:
-        return tuple(op.name for op in self.spec.selection.ops)
+        return tuple(term.name for term in self.selection.terms)
+
+    @cached_property
+    def sum_counts(self) -> dict[str, int]:
+        return {term.name: len(term.op.summation) for term in self.selection.terms}
 
     @property
-    def most_sums(self) -> int:
-        return max(len(op.summation) for op in self.spec.selection.ops)
+    def pair_table(self) -> dict[str, object]:
+        return {
+            pair.parameter(): (
+                pair.source.name,
+                pair.target.name,
+                {t.name: list(t.summed_sets) for t in (Term(pair, op) for op in ops)},
+            )
+            for pair, ops in self.selection.pairs.items()
+        }
 
-    @property
-    def bias_patterns(self) -> tuple[str, ...]:
-        return tuple(map(letters, self.spec.selection.biases))
+    def bias_table(self) -> str:
+        """BIAS_PATTERNS. Too many to list come from a function."""
+        name, biases = "BIAS_PATTERNS: tuple[str, ...]", self.selection.output_biases
+        few = max(map(len, biases.values())) <= MOST_BIASES_LISTED
+        if few or self.selection.symmetric_output:
+            return self.table(name, self.selection.bias_names)
+        helper = self.library.hoist("pytorch.biases._patterns")
+        lists = [f"_patterns({repeated(y.sets)})" for y in biases]
+        if self.signature.is_named:
+            forms = zip((y.name for y in biases), lists, strict=True)
+            lists = [f'[f"{y}[{{p}}]" for p in {patterns}]' for y, patterns in forms]
+        return f"\n\n{helper}\n\n\n{name} = tuple({' + '.join(lists)})"
 
-    @cached_property
-    def schedule(self) -> Schedule:
-        return plan(self.spec.selection)
-
-    @cached_property
-    def fast_path(self) -> FastPath:
-        return FastPath(lower(self.spec).schedule, self.spec.line_length, self.prefix)
-
-    @cached_property
-    def tuned_path(self) -> TunedPath:
-        return TunedPath(self.schedule, self.spec.line_length, self.prefix)
-
-    @cached_property
-    def initialisation(self) -> Initialisation:
-        return initialisation(self.spec.selection)
-
-    def shape(
-        self, order: int, channels: str, n: str = "n", batch: str = "*batch"
-    ) -> str:
-        """A shape in this layout, such as "*batch, n, n, in_channels"."""
-        axes = (
-            [channels] + [n] * order
-            if self.channels_first
-            else [n] * order + [channels]
+    def signature_name(self) -> str:
+        sides = self.signature.inputs, self.signature.outputs
+        values = [{x.name: list(x.sets) for x in side} for side in sides]
+        fields = [*map(literal, [*values, list(self.signature.sets)])]
+        fields += ["channels_last=False"] * self.channels_first
+        kind = self.library.use("pytorch.signature._Signature")
+        return self.library.define(
+            "_SIGNATURE", f"_SIGNATURE = {kind}({', '.join(fields)})"
         )
-        return ", ".join([batch, *axes] if batch else axes)
+
+    # The class.
 
     @property
-    def free_bias_names(self) -> list[str]:
-        return [f"->{letters(labels)}" for labels in self.schedule.biases]
+    def options(self) -> str:
+        values = self.selection.basis, self.spec.layout, self.selection.symmetric
+        return f"basis, layout, symmetric = {', '.join(map(repr, values))}"
+
+    @cached_property
+    def bias_parameters(self) -> list[str]:
+        return list(map(self.signature.bias_parameter, self.signature.outputs))
 
     @property
-    def bias_terms(self) -> list[str]:
-        """Each bias on its cells, as the definition adds it to y."""
-        return [
-            _bias_term(f"bias[{number}]", labels, self.orbit)
-            for number, labels in enumerate(self.spec.selection.biases)
-        ]
+    def parameter_shapes(self) -> dict[str, str]:
+        counts = {"weight": "len(self.op_names)", "bias": "len(self.bias_patterns)"}
+        shapes = {}
+        for step in self.program.of_kind(Parameter):
+            own = step.type
+            rows = [counts.get(step.key, str(own.count))] * (own.count is not None)
+            shapes[step.key] = ", ".join(
+                [*rows, *map(channel_count, own.rows + own.channels)]
+            )
+        return shapes
 
-    def schedule_source(self) -> str:
-        plain = self.fast_path.source()
-        return f"{plain}\n\n{self.tuned_path.source()}" if self.spec.tuned else plain
+    @property
+    def variances(self) -> dict[Pair, str]:
+        return {
+            pair: f"[{', '.join(f'({count}, {share})' for count, share in runs)}]"
+            for pair, runs in initialisation(self.selection).items()
+        }
 
+    def channels(self, side: str, tensor: TensorSpec) -> str:
+        return channel_count(*width(side, tensor))
 
-def _bias_term(bias: str, labels: Labels, distinct: bool) -> str:
-    """`bias` times a test on the indices i1, i2, ... of the output."""
-    members = blocks(labels)
-    tests = [f"(i{first} == i{other})" for first, *rest in members for other in rest]
-    if distinct:
-        tests += [f"(i{a[0]} != i{b[0]})" for a, b in combinations(members, 2)]
-    if len(tests) > 1:
-        return f"{bias} * ({' & '.join(tests)})"
-    return " * ".join([bias, *tests])
+    @property
+    def only_set(self) -> str:
+        return self.signature.sets[0] if len(self.signature.sets) == 1 else ""
 
+    def either(self, kind: str, named: object) -> str:
+        return f"{kind} | dict[str, {kind}]" if named else kind
 
-def helpers_source(users: str, layers: Sequence[LayerParts]) -> str:
-    """The helpers that the code in `users` calls, and no others."""
-    layer = layers[0]  # the layers of one file agree on all that helpers depend on
-    sources = _tuned_helpers(layers) if layer.spec.tuned else []
-    called = set(_CALL.findall("".join([users, *sources])))
-    for name in _HELPERS:
-        if name in called:
-            template = f"layer/helpers/{name[1:].lower()}.py.jinja"
-            sources.append(render(template, layer=layer))
-            called.update(_CALL.findall(sources[-1]))
-    return "\n\n".join(sources)
+    def per_set(self, kind: str) -> str:
+        """The type of an argument that is given for each index set."""
+        if self.signature.is_plain or self.only_set:
+            return self.either(kind, not self.signature.is_plain)
+        return f"dict[str, {kind}]"
 
+    @property
+    def argument(self) -> str:
+        return self.printer().annotation(self.program.inputs[0])
 
-def _tuned_helpers(layers: Sequence[LayerParts]) -> list[str]:
-    fused = [block for layer in layers for block in layer.tuned_path.blocks]
-    kappas = {block.kappa for block in fused if block.is_convolution}
-    unpaired = not all(block.permutes for block in fused)
-    sources = [
-        render("layer/tuned/function.py.jinja"),
-        render("layer/tuned/mix.py.jinja", unpaired=unpaired),
-    ]
-    if any(block.permutes for block in fused):
-        sources.append(render("layer/tuned/paired.py.jinja", fourier=bool(kappas)))
-    if kappas:
-        irreps = irreps_literal(kappas)
-        sources.append(render("layer/tuned/fourier.py.jinja", irreps=irreps))
-    if any(layer.tuned_path.has_sparse_passes for layer in layers):
-        for name in "sparse", "sparse_plan", "csr":
-            sources.append(render(f"layer/tuned/{name}.py.jinja", fourier=bool(kappas)))
-    return sources
+    @property
+    def result(self) -> str:
+        return self.printer().annotation(self.program.results[0])
+
+    @property
+    def parameters(self) -> str:
+        """Those of forward."""
+        given = f"x: {self.argument}, mask: {self.per_set('Tensor')} | None = None"
+        sized = self.signature.is_plain and self.k1
+        return given if sized else f"{given}, n: {self.per_set('int')} | None = None"
+
+    @property
+    def arguments(self) -> str:
+        return "x, mask" if self.signature.is_plain and self.k1 else "x, mask, n"
+
+    def layout_advice(self, place: str) -> str:
+        """A layer inside a network has no --layout."""
+        return "" if self.prefix else f": use --layout channels-{place}"
+
+    def shape(self, axes: Sequence[str], channels: str, batch: str = "*batch") -> str:
+        """A shape in this layout, such as "*batch, n, n, in_channels"."""
+        own = [channels, *axes] if self.channels_first else [*axes, channels]
+        return ", ".join(filter(None, [batch, *own]))
+
+    def example(self) -> list[str]:
+        """The lines that call a layer with a signature."""
+        sizes = {name: 10 + 2 * i for i, name in enumerate(self.signature.sets)}
+
+        def shape(tensor: TensorSpec, channels: str) -> str:
+            return self.shape([str(sizes[name]) for name in tensor.sets], channels, "8")
+
+        inputs, y = self.signature.inputs, self.signature.outputs[0]
+        tensors = {x.name: f"torch.randn({shape(x, '16')})" for x in inputs}
+        lines = [f'x["{name}"] = {tensor}' for name, tensor in tensors.items()]
+        lines = ["x = {}", *lines] if inputs[0].name else [f"x = {tensors['']}"]
+        shown = {name for x in inputs for name in x.sets}
+        unseen = {name: size for name, size in sizes.items() if name not in shown}
+        n = f", n={literal(unseen)}" * bool(unseen)
+        first = f'y["{y.name}"] is ' * bool(y.name)
+        return [*lines, f"y = layer(x{n})  # {first}[{shape(y, '32')}]"]

@@ -2,7 +2,6 @@
 
 from math import factorial
 
-from ...backends.python.overflow import lift_comments, split_literals
 from ...backends.python.source import check_class_name, format_python
 from ...backends.render import render
 from ...core.noise import diagonals, noise_terms
@@ -15,9 +14,7 @@ _SUBJECTS = {"set": "sets", "graph": "graphs"}
 def classifier_source(spec: RlcSpec) -> str:
     if spec.class_name != spec.default_class_name:
         check_class_name(spec.class_name, _fill(spec, spec.default_class_name))
-    width = spec.line_length
-    source = lift_comments(_fill(spec, spec.class_name), width)
-    return split_literals(format_python(source, width), width)
+    return format_python(_fill(spec, spec.class_name), spec.line_length)
 
 
 def _fill(spec: RlcSpec, class_name: str) -> str:

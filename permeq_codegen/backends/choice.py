@@ -1,0 +1,36 @@
+"""Which back end, storage and stand-in a layer's options name."""
+
+from ..spec.layer import LayerSpec
+from .python.library import Library
+from .torch.layer import layer_source
+from .torch.parts import LayerParts
+
+
+def torch_parts(spec: LayerSpec, library: Library, prefix: str = "") -> LayerParts:
+    kind = LayerParts
+    if spec.storage != "dense":
+        from .torch.packed import PackedParts
+
+        kind = PackedParts
+    layer = kind(spec, library, prefix)
+    if spec.tuned:
+        from .torch.tuned import Tuned
+
+        layer.stand_in = Tuned(layer)
+    if spec.native:
+        from .native import Native
+
+        layer.stand_in = Native(layer)
+    return layer
+
+
+def source(spec: LayerSpec) -> str:
+    if spec.backend == "jax":
+        from .jax import jax_source
+
+        return jax_source(spec)
+    if spec.backend == "cpp":
+        from .native import header_source
+
+        return header_source(spec)
+    return layer_source(torch_parts(spec, Library()))

@@ -1,0 +1,50 @@
+"""Moving the cells of dense tensors. Dims count from the end, so any batch works."""
+
+import torch
+from torch import Tensor
+
+
+def _size(x: Tensor, dims: list[int]) -> int:
+    """The size n that these axes of x must share."""
+    if x.dim() <= len(dims) or any(x.shape[d] != x.shape[dims[0]] for d in dims):
+        raise ValueError(f"x needs one size n on the axes {dims}, got {list(x.shape)}")
+    return x.shape[dims[0]]
+
+
+def _given_size(n: int | None, mask: Tensor | None) -> int:
+    """x has no axis of size n, so the caller gives n or a mask of shape [*batch, n]."""
+    if n is not None:
+        return n
+    if not isinstance(mask, Tensor):
+        raise ValueError("x has order 0: pass n= or mask= for the output's size")
+    return mask.shape[-1]
+
+
+def _aggregate(x: Tensor, dims: list[int], reduce: str) -> Tensor:
+    if reduce not in ("sum", "max"):
+        raise ValueError(f"reduce is 'sum' or 'max', not {reduce!r}")
+    return x.amax(dims) if reduce == "max" and x.numel() else x.sum(dims)
+
+
+def _repeat(x: Tensor, dims: list[int], n: int) -> Tensor:
+    """A view of x with new axes of size n at `dims`."""
+    for dim in reversed(dims):
+        x = x.unsqueeze(dim)
+    return x.expand([n if dim in dims else -1 for dim in range(-x.dim(), 0)])
+
+
+def _diagonal(x: Tensor, first: int, second: int) -> Tensor:
+    """The cells whose indices agree on two axes, in the place of the first."""
+    return x.diagonal(0, first, second).movedim(-1, first + 1)
+
+
+def _to_diagonal(x: Tensor, first: int, second: int) -> Tensor:
+    """x on the diagonal of two axes of the result, with 0 elsewhere."""
+    return torch.diag_embed(x.movedim(first + 1, -1), 0, first, second)
+
+
+def _symmetrise(y: Tensor, dims: list[int]) -> Tensor:
+    """The mean over all permutations of `dims`, taking in one axis at a time."""
+    for count, dim in enumerate(dims[1:], 1):
+        y = sum((y.transpose(dim, other) for other in dims[:count]), y) / (count + 1)
+    return y.contiguous()

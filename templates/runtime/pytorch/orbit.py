@@ -1,0 +1,112 @@
+"""The orbit basis, by way of the ops whose letters range freely."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .entities import _IndexSet
+
+
+class _BasisChange:
+    """Orbit ops as signed sums of free ops.
+
+    "This letter differs from all earlier ones" is 1 less the cases in which it
+    equals one of them. Each step does that subtraction for one axis. Where that
+    removes a sum, the step names the index set, whose division must stay.
+    """
+
+    def __init__(
+        self,
+        ops: Sequence[str],
+        free: Sequence[str],
+        steps: Sequence[tuple[str, dict[str, list[str]]]],
+    ) -> None:
+        row = {name: i for i, name in enumerate(free)}
+        self.size, self.steps = len(free), steps
+        self.rows = [[[row[name] for name in ops]]]
+        for _, merges in steps:
+            sources = [row[name] for name in merges for _ in merges[name]]
+            self.rows.append([sources, [row[m] for ms in merges.values() for m in ms]])
+        self.on_device: dict[torch.device, list[Tensor]] = {}
+
+    def op(
+        self,
+        name: str,
+        free: Mapping[str, Callable[..., Tensor]],
+        x: Tensor,
+        reduce: str,
+        **sizes: Any,
+    ) -> Tensor:
+        if reduce != "sum":
+            raise ValueError("orbit ops are differences of sums: reduce must be 'sum'")
+        counts = {name: 1}
+        for _, merges in self.steps:
+            for term, count in list(counts.items()):
+                for merged in merges.get(term, ()):
+                    counts[merged] = counts.get(merged, 0) - count
+        terms = (count * free[term](x, **sizes) for term, count in counts.items())
+        return functools.reduce(torch.add, terms)
+
+    def __call__(self, weight: Tensor, powers: "_Powers | None" = None) -> Tensor:
+        """The weights of the free ops that have the same effect."""
+
+        def add(total: Tensor, rows: Tensor, terms: Tensor) -> Tensor:
+            index = rows.view(-1, *[1] * (terms.dim() - 1)).expand_as(terms)
+            return total.scatter_add(0, index, terms)
+
+        (own,), *rows = self._indices(weight.device)
+        free = add(weight.new_zeros(self.size, *weight.shape[1:]), own, weight)
+        for (lost, _), (sources, targets) in zip(self.steps, rows, strict=True):
+            terms = -free.index_select(0, sources)
+            if lost and powers:
+                terms = powers.divide(terms, lost)
+            free = add(free, targets, terms)
+        return free
+
+    def _indices(self, device: torch.device) -> list[Tensor]:
+        """Kept for each device. They are no buffers, which `to_empty` would wipe."""
+        if torch.compiler.is_compiling():
+            return [torch.tensor(rows, device=device) for rows in self.rows]
+        if device not in self.on_device:
+            with torch.inference_mode(False):
+                tensors = [torch.tensor(rows, device=device) for rows in self.rows]
+            if type(tensors[0]) is not Tensor:  # a tracer's, of no use afterwards
+                return tensors
+            self.on_device[device] = tensors
+        return self.on_device[device]
+
+
+class _Powers:
+    """Under "mean", the free weights are polynomials in each index set's 1 / n.
+
+    Where n differs by sample, each power gets output channels of its own.
+    """
+
+    def __init__(self, degrees: dict[str, tuple[_IndexSet, int]]) -> None:
+        self.sets = {name: n for name, (n, _) in degrees.items()}
+        self.terms = {
+            name: degree + 1 if n.mask is not None and n.aggregation == "mean" else 1
+            for name, (n, degree) in degrees.items()
+        }
+
+    def widen(self, parameter: Tensor) -> Tensor:
+        more = (math.prod([*self.terms.values()]) - 1) * parameter.shape[-1]
+        return nn.functional.pad(parameter, (0, more)) if more else parameter
+
+    def divide(self, weight: Tensor, name: str) -> Tensor:
+        if self.terms[name] == 1:
+            return weight / self.sets[name].divisor(weight)
+        outer = list(self.terms.values())[: list(self.terms).index(name) + 1]
+        return weight.roll(weight.shape[-1] // math.prod(outer), -1)
+
+    def fold(self, y: Tensor) -> Tensor:
+        for name, count in self.terms.items():
+            if count > 1:
+                *lower, y = y.chunk(count, -1)
+                for term in reversed(lower):
+                    y = term + y / self.sets[name].divisor(y)
+        return y
