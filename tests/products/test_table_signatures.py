@@ -1,14 +1,17 @@
 """Tables for several tensors and several index sets."""
 
+import inspect
 import json
 import re
 import shlex
 from itertools import product
 
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import permeq_codegen
 from permeq_codegen.cli import table
 from permeq_codegen.vendoring.header import read_header, stamped
 
@@ -229,3 +232,38 @@ def test_bad_input(cli, arguments, message):
     result = cli("table", *shlex.split(arguments))
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("signature", "options"),
+    [
+        (MOLECULE, {}),
+        (MOLECULE, {"symmetric": "input", "exclude_ops": "node[a]->edge[aa]"}),
+        (RATINGS, {}),
+        (MIXED, {"basis": "orbit"}),
+    ],
+)
+def test_each_row_is_the_generated_op_and_its_weight(signature, options):
+    sizes = {"n": 3, "user": 2, "item": 3, "u": 3, "v": 2}
+    module = permeq_codegen.load(signature=signature, class_name="Layer", **options)
+    layer = module.Layer(1, 1, bias=False, aggregation="sum", dtype=torch.float64)
+    xs = {
+        name: torch.randn(*map(sizes.get, sets), 1, dtype=torch.float64)
+        for name, sets in axes(signature)[0].items()
+    }
+    rows = json_rows(signature, **options)
+    assert [row["name"] for row in rows] == list(module.OPS)
+    for row in rows:
+        function, x = module.OPS[row["name"]], xs[row["input"] or ""]
+        assert function is getattr(module, row["function"])
+        weights = {key: torch.zeros_like(w) for key, w in layer.state_dict().items()}
+        weights[row["parameter"]][row["index"]] = 1
+        layer.load_state_dict(weights)
+        y = layer(xs)[row["output"]] if row["output"] else layer(x)
+        printed = torch.zeros_like(y)
+        for written, read in cell_pairs(row["update_latex"], row["sets"], sizes):
+            printed[written] += x[read]
+        torch.testing.assert_close(y, printed)
+        needs_n = "n" in inspect.signature(function).parameters
+        n = {"n": {name: sizes[name] for name in row["sets"]}} if needs_n else {}
+        torch.testing.assert_close(function(x, **n), printed)
