@@ -38,7 +38,7 @@ def initialisation(selection: Selection) -> dict[Pair, list[tuple[int, Share]]]:
         for writers in by_cells.values():
             best = max(_rank(term, selection) for term in writers)
             leading = [term for term in writers if _rank(term, selection) == best]
-            share = Share(_spread(leading[0], selection), len(leading))
+            share = Share(_spread(leading[0], selection) ** 2, len(leading))
             shares |= dict.fromkeys(leading, share)
         minor = [term for term in terms if term not in shares]
         shares |= dict.fromkeys(minor, Share(MINOR_SHARE, len(minor)))

@@ -45,4 +45,4 @@ def op_body(term: Term, printer: Printer) -> list[str]:
         start = "return" if step in program.results else f"{step.name} ="
         code = f"{start} {printer.expression(step)}"
         lines += commented(code, f"[{variable_list(variables)}]", printer.width)
-    return lines or ["return x"]
+    return lines or [f"return {printer.value(program.inputs[0])}"]

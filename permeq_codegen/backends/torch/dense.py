@@ -10,6 +10,8 @@ from ..python.printer import Printer
 from ..python.tables import assignment, literal, merge_steps
 from .splitting import Cast, Pick, Split
 
+_RUNS_WITHIN_THE_CALL = 3
+
 
 class Dense(Printer):
     channels_last = True
@@ -110,6 +112,12 @@ class Dense(Printer):
         if isinstance(step, steps.Parameter) and step.optional and step.name == "bias":
             zeros = f"{self._first_input()}.new_zeros({self._bias_shape(step)})"
             return [f"if (bias := self.{step.key}) is None:", f"    bias = {zeros}"]
+        if isinstance(step, Split) and len(step.runs) > _RUNS_WITHIN_THE_CALL:
+            runs = assignment("runs = ", dict(step.runs), self.width - 4).splitlines()
+            return [
+                *runs,
+                f"{step.name} = {self.call('parameters._split', step, 'runs')}",
+            ]
         return super().statement(step)
 
     def emit_parameter(self, step: steps.Parameter) -> str:
@@ -143,7 +151,7 @@ class Dense(Printer):
     def emit_rows(self, step: steps.Rows) -> str:
         (source,) = step.inputs
         name = self.operand(source)
-        if step.type.rows:
+        if step.type.rows[1:]:
             whole = step.stop - step.start == source.type.count
             return f"{name}{f'[{step.start}:{step.stop}]' * (not whole)}.flatten(0, 1)"
         if source.type.batched:
@@ -197,6 +205,11 @@ class Dense(Printer):
 
 class OneOp(Dense):
     """The steps of an op's function, which has plain sums and the file's layout."""
+
+    x = "x"
+
+    def value(self, step: Step) -> str:
+        return self.x if isinstance(step, steps.Input) else super().value(step)
 
     def size(self, name: str) -> str:
         self.reads_sets = True

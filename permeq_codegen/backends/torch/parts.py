@@ -127,27 +127,22 @@ class LayerParts:
         """The body of its function, which starts by finding and checking the sizes."""
         printer = OneOp(self.library, self.signature, self.spec.line_length)
         printer.channels_last = not self.channels_first
-        body = op_body(term, printer)
-        dims = list(range(-self.k1 - printer.channels_last, -printer.channels_last))
-        if not self.signature.is_plain:
-            new = [
-                name for name in term.pair.orders if name not in term.pair.source.sets
-            ]
-            given = (
-                f'{{"{term.pair.source.name}": x}}, mask, n'
-                + f", {literal(new)}" * bool(new)
-            )
-            check = "sizes = " * printer.reads_sets + f"_SIGNATURE.sizes({given})"
-        elif self.k1 > 1:
-            check = "n = " * printer.reads_sets
-            check += f"{self.library.use('pytorch.cells._size')}(x, {dims})"
-        elif not printer.reads_sets:
-            return body
-        elif self.k1:
-            check = f"n = x.shape{dims}"
-        else:
-            check = f"n = {self.library.use('pytorch.cells._given_size')}(n, mask)"
-        return [check, *body]
+        if self.signature.is_plain:
+            printer.sets_name = f"x.shape[{-1 - printer.channels_last}]"
+            if self.k1 > 1:
+                printer.x = f"{self.library.define('_square', self._square)}(x)"
+            elif not self.k1 and term.op.broadcast:
+                size = self.library.use("pytorch.cells._given_size")
+                printer.sets_name = f"{size}(n, mask)"
+            return op_body(term, printer)
+        body, source = op_body(term, printer), term.pair.source
+        new = [name for name in term.pair.orders if name not in source.sets]
+        given = f'{{"{source.name}": x}}, mask, n' + f", {literal(new)}" * bool(new)
+        return ["sizes = " * printer.reads_sets + f"_SIGNATURE.sizes({given})", *body]
+
+    @cached_property
+    def _square(self) -> str:
+        return self.part("square").strip()
 
     # The tables.
 
@@ -209,7 +204,9 @@ class LayerParts:
 
     @property
     def parameter_shapes(self) -> dict[str, str]:
-        counts = {"weight": "len(self.op_names)", "bias": "len(self.bias_patterns)"}
+        # The layers of a network share one constructor.
+        shared = {"weight": "len(self.op_names)", "bias": "len(self.bias_patterns)"}
+        counts = shared if self.prefix else {}
         shapes = {}
         for step in self.program.of_kind(Parameter):
             own = step.type

@@ -46,9 +46,7 @@ def split_parameters(program: Program) -> Program:
         if isinstance(step, Rows | Add) and "bias" in (s.variable for s in sources):
             cast = (read(s) if s.variable == "bias" else new[s] for s in sources)
             step = replace(step, inputs=tuple(cast))
-        elif (
-            isinstance(step, Rows) and step.type.rows and program.users[sources[0]][1:]
-        ):
+        elif isinstance(step, Rows) and _needs_split(sources[0], program):
             split = (read(sources[0]),)
             step = Pick(split, step.start, step.stop, step.key, serves=step.serves)
         new[original] = step
@@ -57,3 +55,9 @@ def split_parameters(program: Program) -> Program:
     result = program.rewritten(rule)
     first = sorted(result.statements, key=lambda step: step.stage != "enter")
     return replace(result, statements=tuple(first))
+
+
+def _needs_split(source: Step, program: Program) -> bool:
+    """Each slice gets a full-size gradient, which for two ops costs no more."""
+    several = len(program.users[source]) > 1 and source.type.count != 2
+    return bool(source.type.rows) and several

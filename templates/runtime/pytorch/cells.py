@@ -4,13 +4,6 @@ import torch
 from torch import Tensor
 
 
-def _size(x: Tensor, dims: list[int]) -> int:
-    """The size n that these axes of x must share."""
-    if x.dim() <= len(dims) or any(x.shape[d] != x.shape[dims[0]] for d in dims):
-        raise ValueError(f"x needs one size n on the axes {dims}, got {list(x.shape)}")
-    return x.shape[dims[0]]
-
-
 def _given_size(n: int | None, mask: Tensor | None) -> int:
     """x has no axis of size n, so the caller gives n or a mask of shape [*batch, n]."""
     if n is not None:
