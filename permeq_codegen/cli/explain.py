@@ -1,17 +1,19 @@
 """`permeq-gen explain --k1 3 --k2 3`, or `permeq-gen explain 'aab->bc'`."""
 
+import re
 from collections.abc import Callable
 from string import ascii_lowercase
 from typing import Any
 
 import click
 
-from ..core import parse_ops
+from ..core import Pair, Signature, Term, parse_ops, parse_terms
 from ..errors import PermeqError
 from ..spec.selection import select
 from .options import Function, selection_options
 from .output import print_text
 
+_LARGEST = 10**9
 _SIZES = ("n", "batch", "channels", "in_channels", "out_channels")
 
 
@@ -23,13 +25,17 @@ class _Command(click.Command):
 
 
 def _size_option(name: str, text: str) -> Callable[[Function], Function]:
-    return click.option(name, type=click.IntRange(1, 10**9), metavar="N", help=text)
+    return click.option(name, type=click.IntRange(1, _LARGEST), metavar="N", help=text)
 
 
 @click.command("explain", cls=_Command)
 @click.argument("op", nargs=-1, metavar="[OP]")
-@selection_options(required=False)
-@_size_option("--n", "Give the costs as numbers, for this many entities.")
+@selection_options
+@click.option(
+    "--n",
+    metavar="N",
+    help="Give the costs as numbers, for this many entities: 32, or user=200,item=300.",
+)
 @_size_option("--batch", "Samples in a batch. Default: 1.")
 @_size_option("--channels", "Channels, both in and out. Default: 1.")
 @_size_option("--in-channels", "Input channels. Default: --channels.")
@@ -39,6 +45,7 @@ def command(op: tuple[str, ...], **options: Any) -> None:
 
     \b
     permeq-gen explain --k1 4 --k2 4 --n 12 --batch 8 --channels 32
+    permeq-gen explain --signature '[user,item]' --n user=200,item=300
     permeq-gen explain 'aab->bc'
     permeq-gen explain '{1,4},{2,3}' --k1 2 --k2 2
     """
@@ -51,9 +58,11 @@ def command(op: tuple[str, ...], **options: Any) -> None:
     print_text(_ops_text(" ".join(op), options) if op else _layer_text(sizes, options))
 
 
-def _layer_text(sizes: dict[str, int], options: dict[str, Any]) -> str:
-    if options["k1"] is None or options["k2"] is None:
-        raise PermeqError("give both --k1 and --k2, or an op such as 'ab->ba'")
+def _layer_text(sizes: dict[str, Any], options: dict[str, Any]) -> str:
+    if options["signature"] is None and None in (options["k1"], options["k2"]):
+        raise PermeqError(
+            "give both --k1 and --k2, or an op such as 'ab->ba', or --signature"
+        )
     if sizes and "n" not in sizes:
         raise PermeqError("the costs as numbers need --n, the number of entities")
     selection = select(**options)
@@ -61,18 +70,50 @@ def _layer_text(sizes: dict[str, int], options: dict[str, Any]) -> str:
     from ..products.explain.figures import Sizes
     from ..products.explain.layer import explain_layer
 
+    if not sizes:
+        return explain_layer(selection)
     if channels := sizes.pop("channels", None):
         sizes = {"in_channels": channels, "out_channels": channels, **sizes}
-    return explain_layer(selection, Sizes(**sizes) if sizes else None)
+    n = _set_sizes(sizes.pop("n"), selection.signature)
+    return explain_layer(selection, Sizes(n, **sizes))
+
+
+def _set_sizes(text: str, signature: Signature) -> dict[str, int]:
+    """One number serves every index set."""
+    sets, words = signature.sets or ("n",), re.findall(r"[^\s,;=:]+", text)
+    names, values = (
+        (sets, words * len(sets)) if len(words) == 1 else (words[::2], words[1::2])
+    )
+    sizes = [int(value) if re.fullmatch(r"\d{1,10}", value) else 0 for value in values]
+    whole = sorted(names) == sorted(sets) and len(sizes) == len(sets)
+    if not whole or not all(1 <= size <= _LARGEST for size in sizes):
+        raise PermeqError(
+            f"--n must be a number from 1 to {_LARGEST:,}, or one for each index set, "
+            f"as in {','.join(f'{name}=10' for name in sets)}; got {text!r}"
+        )
+    return dict(zip(names, sizes, strict=True))
 
 
 def _ops_text(names: str, options: dict[str, Any]) -> str:
     from ..products.explain.op import explain_op
 
-    ops = parse_ops(names, options["k1"], options["k2"])
-    if not ops:
+    if options["signature"] is None:
+        ops = parse_ops(names, options["k1"], options["k2"])
+        if any(len(op.roles) > len(ascii_lowercase) for op in ops):
+            raise PermeqError(
+                "an op can have at most 26 variables, one for each letter"
+            )
+        layers = [select(**{**options, "k1": op.k1, "k2": op.k2}) for op in ops]
+        pairs = (next(layer.signature.pairs()) for layer in layers)
+        terms = list(map(Term, pairs, ops))
+    else:
+        layer, terms = select(**options), []
+        for item in parse_terms(names, layer.signature):
+            if isinstance(item, Pair):
+                terms += (term for term in layer.terms if term.pair == item)
+            else:
+                terms.append(item)
+        layers = [layer] * len(terms)
+    if not terms:
         raise PermeqError(f"{names!r} names no op; write one such as 'ab->ba'")
-    if any(len(op.roles) > len(ascii_lowercase) for op in ops):
-        raise PermeqError("an op can have at most 26 variables, one for each letter")
-    layers = (select(**{**options, "k1": op.k1, "k2": op.k2}) for op in ops)
-    return "\n".join(map(explain_op, ops, layers))
+    return "\n".join(map(explain_op, terms, layers))

@@ -10,7 +10,6 @@ from .options import (
     line_length_option,
     native_option,
     selection_options,
-    signature_option,
     tuned_option,
 )
 from .output import deliver, output_options
@@ -19,8 +18,7 @@ product = layer_file
 
 
 @click.command("layer")
-@selection_options(required=False)
-@signature_option
+@selection_options
 @click.option(
     "--layout",
     default="channels-last",

@@ -25,7 +25,7 @@ def _none_if_absent(
     return value or None
 
 
-def selection_options(required: bool = True) -> Callable[[Function], Function]:
+def selection_options(function: Function) -> Function:
     """The keyword arguments of `selection.select`."""
     op_list: dict[str, Any] = {
         "metavar": "LIST",
@@ -33,8 +33,14 @@ def selection_options(required: bool = True) -> Callable[[Function], Function]:
         "callback": _none_if_absent,
     }
     return together(
-        click.option("--k1", type=int, required=required, help="Order of the input."),
-        click.option("--k2", type=int, required=required, help="Order of the output."),
+        click.option("--k1", type=int, help="Order of the input."),
+        click.option("--k2", type=int, help="Order of the output."),
+        click.option(
+            "--signature",
+            metavar="TENSORS",
+            help="In place of --k1 and --k2: tensors and their index sets, as in "
+            "'node[n], edge[n,n] -> []'.",
+        ),
         click.option(
             "--ops", help="Keep only these ops: 'ab->ab,ab->ba' or @file.", **op_list
         ),
@@ -56,15 +62,8 @@ def selection_options(required: bool = True) -> Callable[[Function], Function]:
             metavar="input|output|both",
             help="Keep one of the ops that coincide on symmetric tensors.",
         ),
-    )
+    )(function)
 
-
-signature_option = click.option(
-    "--signature",
-    metavar="TENSORS",
-    help="In place of --k1 and --k2: tensors and their index sets, as in "
-    "'node[n], edge[n,n] -> []'.",
-)
 
 tuned_option = click.option(
     "--tuned", is_flag=True, help="Use every speed trick, at some cost in readability."

@@ -6,15 +6,14 @@ from typing import Any, get_args
 import click
 
 from ..products.table.spec import DEFAULT_COLUMNS, Column, table_spec
-from .options import selection_options, signature_option
+from .options import selection_options
 from .output import deliver, output_options
 
 product = table_spec
 
 
 @click.command("table")
-@selection_options(required=False)
-@signature_option
+@selection_options
 @click.option(
     "--format",
     metavar="FORMAT",

@@ -11,16 +11,19 @@ _ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth"
 _Axes = Sequence[int]
 
 
-def describe(op: Op, distinct: bool = False) -> str:
+def describe(op: Op, distinct: bool = False, sets: Sequence[str] = ()) -> str:
     """A lower-case phrase with no full stop. No two ops of a layer share one.
 
     Indices that are read are counted on the input, and those that are written on
     the output. `distinct` describes the op of the orbit basis.
     """
     clauses = [*_source(op.input_pattern), *_turn(op), *_target(op.output_pattern)]
-    if distinct and len(op.roles) > 1:
-        differ = "differ" if len(op.roles) == 2 else "all differ"
-        clauses.append(f"only where {listed(f'i{v}' for v in op.roles)} {differ}")
+    if distinct and (groups := op.unequal(sets)):
+        limits = (
+            f"{listed(f'i{v}' for v in group)} {'all ' * (len(group) > 2)}differ"
+            for group in groups
+        )
+        clauses.append(f"only where {', and '.join(limits)}")
     if clauses == ["the input"]:
         clauses.append("unchanged")
     return ", ".join(clauses)

@@ -136,14 +136,26 @@ class Op:
         sides = map(variable_list, (self.output_variables, self.input_variables))
         return "(" + " | ".join(sides).strip() + ")"
 
-    def update_text(self, distinct: bool = False) -> str:
+    def unequal(self, sets: Sequence[str] = ()) -> tuple[tuple[int, ...], ...]:
+        """The groups of variables that differ in the orbit basis: those of one set.
+
+        `sets` has the index set of each axis, inputs first. Without it there is one.
+        """
+        variables = self.input_variables + self.output_variables
+        own = dict(zip(variables, sets, strict=False))
+        groups: dict[str | None, tuple[int, ...]] = {}
+        for variable in self.roles:
+            groups[own.get(variable)] = (*groups.get(own.get(variable), ()), variable)
+        return tuple(group for group in groups.values() if group[1:])
+
+    def update_text(self, distinct: bool = False, sets: Sequence[str] = ()) -> str:
         """For example "y[i1, i2] <- sum over i3 of x[i3, i2]"."""
         target = f"y[{variable_list(self.output_variables)}]" if self.k2 else "y"
         value = f"x[{variable_list(self.input_variables)}]" if self.k1 else "x"
         if self.summation:
             value = f"sum over {variable_list(self.summation)} of {value}"
-        if distinct and len(self.roles) > 1:
-            value += f", with {variable_list(tuple(self.roles))} distinct"
+        for group in self.unequal(sets) if distinct else ():
+            value += f", with {variable_list(group)} distinct"
         return f"{target} <- {value}"
 
     def __lt__(self, other: "Op") -> bool:

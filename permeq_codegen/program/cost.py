@@ -1,19 +1,33 @@
-"""What a layer costs, as polynomials in n, the batch size and the channel counts."""
+"""What a layer costs, as polynomials in the sizes, the batch and the channel counts."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
 import sympy
 
-from ..core import Pattern, bell, op_counts, pattern_count
+from ..core import Pair, TensorSpec, op_counts, pattern_count
+from ..core.signature import Sets
 from ..core.symmetry import symmetric_counts
 from ..errors import PermeqError
+from ..spec.layer import LayerSpec
 from ..spec.selection import Selection
-from .schedule import Schedule, plan
+from .lower import lower
+from .program import Program
+from .steps import Concat, Diagonal, Matmul, Reduce, Step
 
-N, BATCH, IN, OUT = sympy.symbols("n batch in out", positive=True, integer=True)
+BATCH, IN, OUT = sympy.symbols("batch in out", positive=True, integer=True)
+
+
+def size(name: str) -> sympy.Symbol:
+    """An index set's size."""
+    taken = name in map(str, (BATCH, IN, OUT))
+    return sympy.Symbol(f"|{name}|" if taken else name, positive=True, integer=True)
+
+
+N = size("n")
 
 
 class Cost(NamedTuple):
@@ -36,49 +50,75 @@ class Costs:
 
     fast: Cost
     algorithm_2: Cost
-    schedule: Schedule | None
+    program: Program | None
     bounded: frozenset[str] = frozenset()
 
 
-class _Sizes(NamedTuple):
-    """A schedule's totals, each a sum of n ** order over some of its tensors."""
+class _Cells(NamedTuple):
+    """A schedule's totals: the cells of some of its tensors, for one sample."""
 
     multiplied: sympy.Expr
-    stacked: sympy.Expr
-    keeps_x: bool
-    reduced: sympy.Expr
-    mixed: sympy.Expr
+    kept: sympy.Expr
+    read: sympy.Expr
+    written: sympy.Expr
 
 
 def layer_costs(selection: Selection) -> Costs:
-    """From the schedule, or from closed forms where it is too large to list."""
+    """From the program, or from closed forms where that is too large to list."""
     try:
         selection.check_limits()
     except PermeqError:
+        if not selection.signature.is_plain:
+            raise
         return counted_costs(selection)
-    schedule = plan(selection)
-    fast = _fast(selection, _scheduled_sizes(schedule))
-    return Costs(fast, _algorithm_2(selection), schedule)
+    program = lower(LayerSpec(selection))
+    schedule = program.schedule
+    operands = [step.inputs[0] for step in schedule.of_kind(Matmul)]
+    reduced = (
+        s for s in schedule.statements if isinstance(s, Reduce | Diagonal | Concat)
+    )
+    parts_of_y = {
+        s.name: s for s in schedule.statements if s.stage in ("mix", "broadcast")
+    }
+    cells = _Cells(
+        multiplied=_total(operands),
+        kept=_total(set(operands)),
+        read=_total([*program.inputs, *reduced]),
+        written=_total(parts_of_y.values()),
+    )
+    return Costs(_fast(selection, cells), _algorithm_2(selection), program)
 
 
-def _fast(selection: Selection, sizes: _Sizes) -> Cost:
-    x = N**selection.k1
-    inputs = x + sizes.reduced + sizes.stacked
+def _total(steps: Iterable[Step]) -> sympy.Expr:
+    counts = Counter(step.type.sets for step in steps for _ in step.type.channels)
+    return sympy.Add(*(count * _cells(sets) for sets, count in counts.items()))
+
+
+def _cells(sets: Sets) -> sympy.Expr:
+    return prod(map(size, sets))
+
+
+def _fast(selection: Selection, cells: _Cells) -> Cost:
     return Cost(
         parameters=_parameters(selection),
-        flops=2 * BATCH * IN * OUT * sizes.multiplied,
-        kept=BATCH * IN * (x * int(sizes.keeps_x) + sizes.stacked),
-        activations=BATCH * (IN * inputs + OUT * sizes.mixed),
+        flops=2 * BATCH * IN * OUT * cells.multiplied,
+        kept=BATCH * IN * cells.kept,
+        activations=BATCH * (IN * cells.read + OUT * cells.written),
     )
 
 
 def _algorithm_2(selection: Selection) -> Cost:
-    stacked = sum(selection.counts) * N**selection.k2
+    signature, pairs = selection.signature, selection.pair_counts.items()
+    stacked = sympy.Add(*(sum(own) * _cells(pair.target.sets) for pair, own in pairs))
+    x, y = (
+        sum(_cells(t.sets) for t in side)
+        for side in (signature.inputs, signature.outputs)
+    )
     return Cost(
         parameters=_parameters(selection),
         flops=2 * BATCH * IN * OUT * stacked,
         kept=BATCH * IN * stacked,
-        activations=BATCH * (IN * (N**selection.k1 + stacked) + OUT * N**selection.k2),
+        activations=BATCH * (IN * (x + stacked) + OUT * y),
     )
 
 
@@ -87,23 +127,10 @@ def _parameters(selection: Selection) -> sympy.Expr:
 
 
 def bias_count(selection: Selection) -> int:
-    # The biases are the ops of a layer with no input axes.
-    if selection.symmetric_output:
-        return symmetric_counts(0, selection.k2, "output")[0]
-    return bell(selection.k2)
-
-
-def _scheduled_sizes(schedule: Schedule) -> _Sizes:
-    y = Pattern.whole(tuple(range(schedule.k2)))
-    targets = {y, *(link.small for link in schedule.broadcast)}
-    return _Sizes(
-        multiplied=_powers(op.kappa for op in schedule.ops),
-        stacked=_powers(
-            operand.pattern.order for stack in schedule.stacks for operand in stack
-        ),
-        keeps_x=any(mix.reads_x for mix in schedule.mix),
-        reduced=_powers(link.small.order for link in schedule.reduce),
-        mixed=_powers(target.order for target in targets),
+    # The biases are the ops from an input with no axes.
+    pairs = (Pair(TensorSpec("", ()), y) for y in selection.signature.outputs)
+    return sum(
+        p.counts("output" if selection.symmetric_output else None)[0] for p in pairs
     )
 
 
@@ -132,19 +159,16 @@ def counted_costs(selection: Selection) -> Costs:
         stacks = 1 + shared[kappa] - counts[kappa]
         return min(counts[kappa], stacks * shared[kappa] // pattern_count(k2, kappa))
 
-    sizes = _Sizes(
+    stacks = list(map(stacked, range(min(k1, k2 + 1))))
+    reduced = [*(pattern_count(k1, order) for order in range(k1)), 1]
+    cells = _Cells(
         multiplied=_polynomial(counts),
-        stacked=_polynomial(map(stacked, range(min(k1, k2 + 1)))),
-        keeps_x=any(counts[k1:]),
-        reduced=_polynomial(pattern_count(k1, order) for order in range(k1)),
-        mixed=_polynomial(pattern_count(k2, order) for order in range(k2 + 1)),
+        kept=_polynomial(stacks) + N**k1 * int(any(counts[k1:])),
+        read=_polynomial(reduced) + _polynomial(s * (s > 1) for s in stacks),
+        written=_polynomial(pattern_count(k2, order) for order in range(k2 + 1)),
     )
-    fast = _fast(selection, sizes)
+    fast = _fast(selection, cells)
     return Costs(fast, _algorithm_2(selection), None, frozenset(bounded))
-
-
-def _powers(orders: Iterable[int]) -> sympy.Expr:
-    return sympy.Add(*(count * N**order for order, count in Counter(orders).items()))
 
 
 def _polynomial(coefficients: Iterable[int]) -> sympy.Expr:

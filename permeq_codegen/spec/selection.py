@@ -129,10 +129,6 @@ class Selection:
         return tuple(labels for own in self.output_biases.values() for labels in own)
 
     @property
-    def diagram_ops(self) -> tuple[Op, ...]:
-        return tuple(op for ops in self.diagram_pairs.values() for op in ops)
-
-    @property
     def bias_names(self) -> tuple[str, ...]:
         """BIAS_PATTERNS."""
         name = self.signature.bias_name

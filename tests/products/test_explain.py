@@ -10,6 +10,7 @@ import sympy
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from layers import make_for, on_dicts, samples_for
 from torch.utils.flop_counter import FlopCounterMode
 
 import permeq_codegen
@@ -24,7 +25,7 @@ from permeq_codegen.program.cost import (
 )
 from permeq_codegen.spec.selection import select
 
-SIZES = {"n": 5, "batch": 2, "in": 3, "out": 7}
+SIZES = {"n": 5, "batch": 2, "u": 4, "in": 3, "out": 7}
 SIZE_OPTIONS = "--n", 5, "--batch", 2, "--channels", 3, "--out-channels", 7
 LAYERS = [
     (0, 2, {}),
@@ -123,18 +124,44 @@ def test_memory_as_numbers(explain):
 
 
 @pytest.mark.parametrize(("k1", "k2", "options"), LAYERS)
-def test_the_schedule_names_the_layers_own_tensors(explain, k1, k2, options):
-    def tensors(text):
-        return set(re.findall(r"\b[xy]_[a-z]+(?:_(?:sum|along)_[a-z]+)?\b", text))
-
+def test_the_schedule_is_the_files_own_statement_by_statement(explain, k1, k2, options):
     text = explain(k1, k2, **options)
-    schedule = text[text.index("SCHEDULE") : text.index("COST")]
-    source = permeq_codegen.generate(k1, k2, **options).replace('y["', "y_")
-    assert tensors(schedule) <= tensors(source)
+    stages = text[text.index("2. Reduce") : text.index("5. Finish")]
+    explained = re.findall(r"^  \S*(?:, \S+)* +([xy]\w*) +\+?= ", stages, re.MULTILINE)
+    source = permeq_codegen.generate(k1, k2, **options)
+    source = source[source.index("def _schedule") : source.index("reduce: str")]
+    source = re.sub(r'y\["(\w+)"\]', r"y_\1", source).replace("y_full", "y")
+    assigned = r"^    ([xy]\w*) \+?= (?!\{|_fill_padding|_reduce|_mix|_broadcast)"
+    assert explained == re.findall(assigned, source, re.MULTILINE) != []
     used = []
-    for start, stop in re.findall(r"weight\[(\d+)(?::(\d+))?\]", schedule):
+    for start, stop in re.findall(r"weight\[(\d+)(?::(\d+))?\]", stages):
         used += range(int(start), int(stop or int(start) + 1))
-    assert used == list(range(len(select(k1, k2, **options).diagram_ops)))
+    (ops,) = select(k1, k2, **options).diagram_pairs.values()
+    assert sorted(used) == list(range(len(ops)))
+
+
+@pytest.mark.parametrize(
+    "signature", ["node[n], edge[n,n], graph[]", "[u,out]", "a[u,u], b[out] -> [out,u]"]
+)
+def test_a_signatures_cost_is_a_polynomial_in_each_set(cli, signature):
+    layer = make_for(signature, (3, 7), dtype=torch.float32)
+    every = {s for sets in oracle.tensors(layer)[0].values() for s in sets}
+    sizes = {
+        name: size for name, size in (("n", 5), ("u", 4), ("out", 6)) if name in every
+    }
+    given = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+    text = cli("explain", "--signature", signature, *SIZE_OPTIONS, "--n", given).stdout
+    x, flops = samples_for(layer, sizes, dtype=torch.float32), []
+    for run in layer, layer.reference_forward:
+        with FlopCounterMode(display=False) as counter:
+            on_dicts(run, x)
+        flops.append(counter.get_total_flops())
+    assert numbers(text, "FLOPs, forward") == flops
+    assert numbers(text, "parameters")[0] == sum(p.numel() for p in layer.parameters())
+    assert (
+        polynomials(text.replace("|out|", "6").replace("^", "**"), "FLOPs, forward")
+        == flops
+    )
 
 
 def test_theorem_2_and_the_shared_sums_at_order_3(explain):
@@ -218,6 +245,8 @@ def test_an_op_as_users_type_it(cli, typed):
         ("->aa", "->aa: The input, repeated along the diagonal."),
         ("->hh --basis orbit", "->aa: The input"),
         ("ab->ba --symmetric input", "11 of 11 in the 2->2 layer, which is weight[10]"),
+        ("e[ab]->v[b] --signature v[n],e[n,n]", "which is weight_e_to_v[4]"),
+        ("ab->cb --signature [u,v] --basis orbit", "with i1, i3 distinct"),
         ("ab->ba --max-transfer 1", "none: these options leave it out"),
         ("abcdefgh->ijklmnop --basis orbit", "Example with n = 16"),
         ("abcdefghij->jihgfedcba", "this 10->10 layer is too large to generate"),
@@ -235,6 +264,8 @@ def test_one_op(cli, arguments, expected):
         ("--k1 33 --k2 1", "32 for the counts"),
         ("--k1 2 --k2 2 --batch 4", "need --n"),
         ("--k1 2 --k2 2 --n 0", "--n"),
+        ("--signature [u,v] --n u=3", "as in u=10,v=10"),
+        ("--signature a[n,n,n,n,n]", "115,975 ops"),
         ("ab->ba --n 4", "size a layer, not one op"),
         ("ab", "has no '->'"),
         (",", "names no op"),

@@ -14,7 +14,7 @@ def annotation(term: Term, distinct: bool, width: int) -> list[str]:
     notes = {
         "Partition": op.partition_text,
         "Pattern": op.pattern_text,
-        "Update": op.update_text(distinct),
+        "Update": op.update_text(distinct, term.pair.sets),
     }
     name_sets = term.pair.is_named or len(term.pair.orders) > 1
     for role in Role:
@@ -23,7 +23,7 @@ def annotation(term: Term, distinct: bool, width: int) -> list[str]:
             for v in op.variables(role)
         )
         notes[role.capitalize()] = ", ".join(variables) or "none"
-    lines = [f"{term.name}: {describe(op, distinct)}.", ""]
+    lines = [f"{term.name}: {describe(op, distinct, term.pair.sets)}.", ""]
     for label, text in notes.items():
         line = f"{label:<12}{text}"
         lines += (

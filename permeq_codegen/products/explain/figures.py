@@ -1,4 +1,4 @@
-"""Costs in print: as polynomials in n, and as numbers."""
+"""Costs in print: as polynomials, and as numbers."""
 
 from dataclasses import dataclass
 from decimal import Decimal
@@ -6,7 +6,7 @@ from decimal import Decimal
 import sympy
 
 from ...backends.python.source import wrap
-from ...program.cost import BATCH, IN, OUT, Cost, Costs, N
+from ...program.cost import BATCH, IN, OUT, Cost, Costs, size
 from ..table.plain import WIDTH, aligned
 
 _FLOAT32_BYTES = 4
@@ -21,14 +21,15 @@ _TITLES = {
 
 @dataclass(frozen=True)
 class Sizes:
-    n: int
+    sets: dict[str, int]
     batch: int = 1
     in_channels: int = 1
     out_channels: int = 1
 
     def value(self, polynomial: sympy.Expr) -> int:
-        values = self.n, self.batch, self.in_channels, self.out_channels
-        return int(polynomial.subs(zip((N, BATCH, IN, OUT), values, strict=True)))
+        values = {BATCH: self.batch, IN: self.in_channels, OUT: self.out_channels}
+        values |= {size(name): n for name, n in self.sets.items()}
+        return int(polynomial.xreplace(values))
 
 
 def polynomial_lines(costs: Costs) -> list[str]:
@@ -97,8 +98,8 @@ def _ratio(larger: int, smaller: int) -> str:
 
 
 def _memory(elements: int) -> str:
-    size = elements * _FLOAT32_BYTES
-    step = (size.bit_length() - 1) // 10
+    used = elements * _FLOAT32_BYTES
+    step = (used.bit_length() - 1) // 10
     if step == 0 or step >= len(_UNITS):
-        return f"{_count(size)} B"
-    return f"{size / 1024**step:.1f} {_UNITS[step]}"
+        return f"{_count(used)} B"
+    return f"{used / 1024**step:.1f} {_UNITS[step]}"

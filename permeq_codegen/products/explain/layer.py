@@ -6,15 +6,16 @@ from math import comb, factorial
 from ...backends.python.source import wrap
 from ...backends.render import render
 from ...core import Labels, Pattern, bell, op_counts, pattern_count
+from ...core.listing import counted
 from ...core.partitions import relabel
 from ...errors import PermeqError
 from ...program.cost import bias_count, layer_costs
-from ...program.schedule import Schedule, input_name
+from ...program.passes import for_autograd
+from ...program.stages import input_name
 from ...spec.selection import Selection
 from ..table.plain import WIDTH, aligned
-from ..table.rows import counted
 from .figures import Sizes, number_lines, polynomial_lines
-from .steps import broadcast_lines, mix_lines, reduce_lines
+from .steps import stage_lines
 
 _MOST_SUMS_LISTED = 60
 
@@ -22,20 +23,27 @@ _MOST_SUMS_LISTED = 60
 def explain_layer(selection: Selection, sizes: Sizes | None = None) -> str:
     """`sizes` adds the costs as numbers."""
     costs = layer_costs(selection)
-    schedule = costs.schedule
+    program, plain = costs.program, selection.signature.is_plain
+    stages = {}
+    if program:
+        schedule = for_autograd(program.schedule)
+        stages = {
+            "prepare": stage_lines(program, "prepare", "enter"),
+            "reduce": stage_lines(schedule, "reduce"),
+            "mix": stage_lines(schedule, "mix"),
+            "broadcast": stage_lines(schedule, "broadcast"),
+            "finish": stage_lines(program, "leave", "finish"),
+        }
     return render(
         "explain/layer.txt.jinja",
         selection=selection,
         op_total=counted(sum(selection.counts), "op"),
         bias_total=counted(bias_count(selection), "bias pattern"),
-        count_lines=_count_lines(selection),
-        sum_count_lines=_sum_count_lines(selection.k1),
-        sum_lines=_sum_lines(schedule) if schedule else [],
-        schedule=schedule,
+        count_lines=_count_lines(selection) if plain else _pair_lines(selection),
+        sum_count_lines=_sum_count_lines(selection.k1) if plain else [],
+        sum_lines=_sum_lines(selection) if program else [],
+        stages=stages,
         refusal=wrap(_refusal(selection), WIDTH),
-        reduce_lines=reduce_lines(schedule) if schedule else [],
-        mix_lines=mix_lines(schedule) if schedule else [],
-        broadcast_lines=broadcast_lines(schedule) if schedule else [],
         polynomial_lines=polynomial_lines(costs),
         sizes=sizes,
         number_lines=number_lines(costs, sizes) if sizes else [],
@@ -72,13 +80,27 @@ def _sum_count_lines(k: int) -> list[str]:
     return aligned([*table, ["total", "", "", f"{bell(k + 1):,}"]], right=range(4))
 
 
-def _sum_lines(schedule: Schedule) -> list[str]:
+def _pair_lines(selection: Selection) -> list[str]:
+    rows = [["input", "output", "ops", "chosen"]]
+    for pair, chosen in selection.pair_counts.items():
+        counts = sum(pair.counts()), sum(chosen)
+        rows.append([str(pair.source), str(pair.target), *(f"{c:,}" for c in counts)])
+    shown = 4 - all(row[2] == row[3] for row in rows[1:])
+    return aligned([row[:shown] for row in rows], right=[2, 3])
+
+
+def _sum_lines(selection: Selection) -> list[str]:
     """The summation tensors that some op reads, whole or on a diagonal."""
-    readers = Counter(_summation_tensor(op.input_pattern) for op in schedule.ops)
+    readers = Counter(
+        (pair.source, _summation_tensor(op.input_pattern))
+        for pair, ops in selection.diagram_pairs.items()
+        for op in ops
+    )
     if len(readers) > _MOST_SUMS_LISTED:
         return []
-    tensors = sorted(readers, key=lambda tensor: (-tensor.order, tensor))
-    rows = [[input_name(t), str(t), f"{readers[t]:,}"] for t in tensors]
+    place = selection.signature.inputs.index
+    tensors = sorted(readers, key=lambda t: (place(t[0]), -t[1].order, t[1]))
+    rows = [[input_name(x, p), str(p), f"{readers[x, p]:,}"] for x, p in tensors]
     return aligned([["tensor", "einsum", "ops that read it"], *rows], right=[2])
 
 

@@ -6,7 +6,7 @@ from itertools import permutations, product
 
 from ...backends.python.source import wrap
 from ...backends.render import render
-from ...core import Op, representative
+from ...core import Op, Term
 from ...errors import PermeqError
 from ...spec.selection import MAX_ORDER, Selection
 from ..table.plain import WIDTH, aligned
@@ -57,19 +57,19 @@ class Example:
             yield tuple(values[v] for v in op.input_variables)
 
 
-def explain_op(op: Op, selection: Selection) -> str:
+def explain_op(term: Term, selection: Selection) -> str:
     """`selection` is the layer in which the op's row is looked up."""
-    distinct = selection.basis == "orbit"
-    row = Row(0, op, distinct)
+    op, distinct = term.op, selection.basis == "orbit"
+    row = Row(0, op, distinct, None if selection.signature.is_plain else term.pair)
     fields = [[heading(column), row.text(column)] for column in _COLUMNS]
-    fields += [["Function", op.function_name], ["Row", _place(op, selection)]]
+    fields += [["Function", term.function_name], ["Row", _place(term, selection)]]
     example = None
-    if max(op.k1, op.k2) <= MAX_ORDER:
+    if max(op.k1, op.k2) <= MAX_ORDER and not (distinct and len(term.pair.orders) > 1):
         n = 3 if max(op.k1, op.k2) <= 2 else 2
         example = Example(op, max(n, len(op.roles) * distinct), distinct)
     return render(
         "explain/op.txt.jinja",
-        title=wrap(f"{op.name}: {row.text('description')}", WIDTH, "", "  "),
+        title=wrap(f"{term}: {row.text('description')}", WIDTH, "", "  "),
         fields=aligned(fields),
         example=example,
         tensor_lines=_tensor_lines(example) if example else [],
@@ -77,18 +77,21 @@ def explain_op(op: Op, selection: Selection) -> str:
     )
 
 
-def _place(op: Op, selection: Selection) -> str:
-    layer = f"{op.k1}->{op.k2} layer"
+def _place(term: Term, selection: Selection) -> str:
+    pair, op = term.pair, term.op
+    layer = f"{op.k1}->{op.k2} layer" if selection.signature.is_plain else "layer"
     try:
-        ops = selection.ops
+        terms = selection.terms
     except PermeqError:
         return f"none: this {layer} is too large to generate"
-    kept = representative(op, selection.symmetric)
-    if kept not in ops:
+    kept = Term(pair, pair.representative(op, selection.symmetric))
+    if kept not in terms:
         return f"none: these options leave it out of the {layer}"
-    i = ops.index(kept)
-    place = f"{i + 1} of {len(ops):,} in the {layer}, which is weight[{i}]"
-    return place if kept == op else f"{place}, as {kept.name}"
+    weight = f"{pair.parameter()}[{selection.pairs[pair].index(kept.op)}]"
+    place = (
+        f"{terms.index(kept) + 1} of {len(terms):,} in the {layer}, which is {weight}"
+    )
+    return place if kept == term else f"{place}, as {kept}"
 
 
 def _tensor_lines(example: Example) -> list[str]:

@@ -1,82 +1,85 @@
-"""The schedule's own steps, one a line, under the names that the layer gives them."""
+"""The program in words, under the names that the generated file gives its values."""
+
+from collections.abc import Iterable
 
 from ...backends.python.source import wrap
-from ...core import Pattern, letters
 from ...core.describe import listed
-from ...program.schedule import Link, Mix, Operand, Schedule, input_name, output_name
-from ..table.plain import WIDTH, aligned
+from ...program import steps
+from ...program.program import Program
+from ...program.steps import Stage, Step
+from ..table.plain import WIDTH
 
 
-def reduce_lines(schedule: Schedule) -> list[str]:
-    def step(link: Link) -> str:
-        source = input_name(link.large)
-        if link.kind == "sum":
-            return f"= sum of {source} over {_axes(link)}"
-        return f"= diagonal of {source} in {_axes(link)}"
-
-    return aligned(
-        [
-            [_shape(link.small), input_name(link.small), step(link)]
-            for link in schedule.reduce
-        ]
-    )
-
-
-def mix_lines(schedule: Schedule) -> list[str]:
-    """Each stack is spelled out once, above the multiplies."""
-    names = {stack: f"stack {i}" for i, stack in enumerate(schedule.stacks, 1)}
+def stage_lines(program: Program, *stages: Stage) -> list[str]:
+    """Each statement, after the index sets of its result's axes."""
+    own = [step for step in program.statements if step.stage in stages]
+    rows = [row for row in map(_row, own) if row[2] != f" = {row[1]}"]
+    widths = [max(len(row[column]) for row in rows or [("", "")]) for column in (0, 1)]
     lines = []
-    for stack, name in names.items():
-        operands = ", ".join(map(_operand, stack))
-        lines += wrap(operands, WIDTH - 2, f"{name} = ", " " * (len(name) + 3))
-    multiplies = [
-        [_shape(mix.target), output_name(mix.target), _product(mix, names)]
-        for mix in schedule.mix
-    ]
-    return [*lines, *[""] * bool(lines), *aligned(multiplies)]
+    for shape, name, text in rows:
+        start = f"{shape:{widths[0]}}  {name:{widths[1]}} {text[:3]}"
+        lines += wrap(text[3:], WIDTH - 2, start, " " * len(start))
+    return lines
 
 
-def broadcast_lines(schedule: Schedule) -> list[str]:
-    def step(link: Link) -> str:
-        how = "repeated along" if link.kind == "sum" else "on the diagonal in"
-        return f"+= {output_name(link.small)} {how} {_axes(link)}"
-
-    biases = [Pattern(labels, ()) for labels in schedule.biases]
-    rows = [
-        [_shape(pattern), output_name(pattern), f"+= bias[{i}]"]
-        for i, pattern in enumerate(biases)
-    ]
-    rows += [
-        [_shape(link.large), output_name(link.large), step(link)]
-        for link in schedule.broadcast
-    ]
-    if schedule.symmetrise:
-        y = Pattern.whole(tuple(range(schedule.k2)))
-        rows.append([_shape(y), "y", " = mean of y over all orders of its axes"])
-    return aligned(rows)
+def _row(step: Step) -> tuple[str, str, str]:
+    shape = f"[{', '.join(step.type.sets)}]" * step.type.batched
+    if isinstance(step, steps.Add) and step.inputs[0].name == step.name:
+        return shape, step.name, f"+= {_value(step.inputs[1])}"
+    return shape, step.name, f" = {_words(step)}"
 
 
-def _product(mix: Mix, stack_names: dict[tuple[Operand, ...], str]) -> str:
-    if not mix.reads_x:
-        return f"+= {stack_names[mix.operands]} @ weight[{mix.start}:{mix.stop}]"
-    product, order = f"x @ weight[{mix.start}]", _order(mix.operands[0])
-    return f"+= ({product}){order}" if order else f"+= {product}"
+def _value(step: Step) -> str:
+    return step.name or _words(step)
 
 
-def _operand(operand: Operand) -> str:
-    return input_name(operand.pattern) + _order(operand)
+def _words(step: Step) -> str:
+    values = list(map(_value, step.inputs))
+    x = values[0] if values else ""
+    match step:
+        case steps.Parameter():
+            return f"the parameter {step.key}"
+        case steps.Mask():
+            return f"{x} with 0 in its padding" if step.type.sets else x
+        case steps.Diagonal():
+            return f"diagonal of {x} in {_axes(step.axes)}"
+        case steps.Reduce():
+            return f"sum of {x} over {_axes(step.axes)}"
+        case steps.Repeat():
+            return f"{x} repeated along {_axes(step.axes)}"
+        case steps.Embed():
+            return f"{x} on the diagonal in {_axes(step.axes)}"
+        case steps.Permute():
+            order = ",".join(str(axis + 1) for axis in step.order)
+            return (
+                f"({x}) in the order {order}"
+                if " " in x
+                else f"{x} in the order {order}"
+            )
+        case steps.Concat():
+            return f"[{'; '.join(values)}]"
+        case steps.Rows():
+            return f"{x}[{step.start}{f':{step.stop}' * (step.stop > step.start + 1)}]"
+        case steps.Matmul():
+            return " @ ".join(values)
+        case steps.Add():
+            return " + ".join(values)
+        case steps.Biases():
+            return f"each row of {x} on the cells of its pattern"
+        case steps.Powers():
+            degrees = (f"1/{name} up to {degree}" for name, degree in step.degrees)
+            return f"the powers of {listed(degrees)} in a masked mean"
+        case steps.Widen():
+            return x
+        case steps.Expand():
+            return f"{x} in the diagram basis, with {step.type.count} rows"
+        case steps.Fold():
+            return f"{x} with the parts for its {values[1]} combined"
+        case steps.Symmetrise():
+            return f"mean of {x} over the orders of its axes"
+    raise NotImplementedError(type(step).__name__)
 
 
-def _order(operand: Operand) -> str:
-    """For example "[ab->ba]", or nothing where the axes stay in order."""
-    kept = operand.pattern.kept
-    moved = tuple(kept[axis] for axis in operand.pairing)
-    return "" if moved == kept else f"[{letters(kept)}->{letters(moved)}]"
-
-
-def _axes(link: Link) -> str:
-    return listed(letters(link.large.kept[axis] for axis in link.axes))
-
-
-def _shape(pattern: Pattern) -> str:
-    return f"[{', '.join(letters(pattern.kept))}]"
+def _axes(axes: Iterable[int]) -> str:
+    numbers = [str(axis + 1) for axis in axes]
+    return f"{'axes' if numbers[1:] else 'axis'} {listed(numbers)}"

@@ -7,8 +7,7 @@ from itertools import groupby
 from typing import TypeVar
 
 from ...core import Op, Pair, Role, Signature, Term, describe
-from ...core.describe import listed
-from ...core.listing import counted as counted
+from ...core.listing import counted
 from ...core.ops import variable_list
 from ...spec.selection import Selection
 from .spec import Column
@@ -51,8 +50,7 @@ class Row:
     @cached_property
     def unequal(self) -> tuple[tuple[int, ...], ...]:
         """The groups of variables that must differ. Only those of one set can meet."""
-        groups = self._by_set(self.op.roles).values() if self.distinct else ()
-        return tuple(tuple(group) for group in groups if len(group) > 1)
+        return self.op.unequal(self.term.pair.sets) if self.distinct else ()
 
     def text(self, column: Column, markup: Markup = PLAIN) -> str:
         """One cell, in words. Formats with maths or pictures set some their own way."""
@@ -68,10 +66,10 @@ class Row:
             case "pattern":
                 return self.op.pattern_text
             case "update":
-                limits = (f", with {variable_list(g)} distinct" for g in self.unequal)
-                return self.op.update_text() + "".join(limits)
+                return self.op.update_text(self.distinct, self.term.pair.sets)
             case "description":
-                return self._description().capitalize() + "."
+                words = describe(self.op, self.distinct, self.term.pair.sets)
+                return words.capitalize() + "."
         variables = (
             self.op.roles if column == "sets" else self.op.variables(Role(column))
         )
@@ -84,16 +82,6 @@ class Row:
             )
             or "none"
         )
-
-    def _description(self) -> str:
-        if not self.unequal:
-            return describe(self.op)
-        limits = (
-            f"{listed(f'i{v}' for v in group)} {'all ' * (len(group) > 2)}differ"
-            for group in self.unequal
-        )
-        action = describe(self.op).removesuffix(", unchanged")
-        return f"{action}, only where {', and '.join(limits)}"
 
     def _by_set(self, variables: Iterable[int]) -> dict[str, list[int]]:
         groups: dict[str, list[int]] = {}
