@@ -1,81 +1,119 @@
-"""What is raced on one case. Each contender maps x to y."""
+"""What is raced on one case."""
 
-from collections.abc import Callable
+from collections.abc import Collection, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from permeq_codegen import load
 from permeq_codegen.core import bell
+from permeq_codegen.spec.layer import MAX_NATIVE_ORDER
 
 from .algorithm2 import Algorithm2
-from .cases import Case
+from .cases import MLP, PlainCase
+from .workload import Contender, Workload
 
-GROUPS = ("ours", "variants", "algorithm2", "pelican", "compiled")
+GROUPS = (
+    *("ours", "native", "variants", "published", "padded"),
+    *("algorithm2", "pelican", "nfn", "compiled"),
+)
 
 # A step of Algorithm 2 holds its stack about three times over.
 _MAX_STACK_BYTES = 2e9
 
 
-class Contender(NamedTuple):
-    module: nn.Module
-    run: Callable[[Tensor], Tensor]
-
-
-def contenders(case: Case, groups: list[str], device: str) -> dict[str, Contender]:
+def contenders(work: Workload, groups: Collection[str]) -> dict[str, Contender]:
     """Names that differ after a "#" are forms of one contender: the best counts."""
-
-    def layer(**options: Any) -> nn.Module:
-        kind = getattr(load(case.k1, case.k2, **options), f"PermEq{case.k1}to{case.k2}")
-        built: nn.Module = kind(case.in_channels, case.out_channels, device=device)
-        return built
-
-    def plain(module: nn.Module, **arguments: Tensor) -> Contender:
-        return Contender(module, partial(module, **arguments))
-
-    found = {"linear": plain(nn.Linear(case.in_channels, case.out_channels).to(device))}
-    if "ours" in groups:
-        found |= {"default": plain(layer()), "tuned": plain(layer(tuned=True))}
-    if "variants" in groups:
-        mask = torch.rand(case.batch, case.n, device=device) < 0.8
-        found["default, masked"] = plain(layer(), mask=mask)
-        found["tuned, masked"] = plain(layer(tuned=True), mask=mask)
-        found["tuned, symmetric"] = plain(layer(tuned=True, symmetric="input"))
-    if "algorithm2" in groups and _stack_bytes(case) <= _MAX_STACK_BYTES:
-        for first in False, True:
-            found[f"algorithm 2#{first}"] = plain(Algorithm2(layer(), first))
-    if "pelican" in groups and (case.k1, case.k2) == (2, 2):
-        found["pelican-lite"] = _pelican(case, device)
-    if "compiled" in groups:
+    found = {
+        "linear": work.linear(),
+        **dict(_ours(work, groups)),
+        **dict(_peers(work, groups)),
+    }
+    if "compiled" in groups and work.case.storage == "dense":
         torch.compiler.reset()
         for name in sorted(found.keys() & {"default", "pelican-lite"}):
-            module, run = found[name]
-            found[f"{name}, compiled"] = Contender(
-                module, torch.compile(run, dynamic=False)
-            )
+            eager = found[name]
+            run = torch.compile(eager.run, dynamic=False)
+            found[f"{name}, compiled"] = Contender(eager.module, run, eager.x)
     return found
 
 
-def _stack_bytes(case: Case) -> int:
-    cells: int = case.batch * case.n**case.k2
-    return bell(case.k1 + case.k2) * cells * case.in_channels * 4
+def _ours(work: Workload, groups: Collection[str]) -> Iterator[tuple[str, Contender]]:
+    case, signature = work.case, work.signature
+    order = max(len(x.sets) for x in (*signature.inputs, *signature.outputs))
+    paths: dict[str, dict[str, Any]] = {}
+    if "ours" in groups:
+        paths["default"] = {}
+    if "ours" in groups and case.storage == "dense":
+        paths["tuned"] = {"tuned": True}
+    has_kernels = work.device == "cpu" and order <= MAX_NATIVE_ORDER and not case.cells
+    if "native" in groups and has_kernels:
+        paths["native"] = {"native": True}
+
+    for name, options in paths.items():
+        contender = work.ours(**options)
+        if name == "native" and not contender.module.uses_native(work.x):  # type: ignore[operator]
+            raise SystemExit("The kernels would not run: see the warning above.")
+        yield name, contender
+    if not isinstance(case, PlainCase):
+        return
+    if "variants" in groups and case.storage == "dense":
+        mask = torch.rand(case.batch, case.n, device=work.device) < 0.8
+        for name, options in paths.items():
+            yield f"{name}, masked", work.ours(mask, **options)
+        yield "tuned, symmetric", work.ours(tuned=True, symmetric="input")
+    if "published" in groups and (case.k1, case.k2) == (2, 2):
+        for name, options in paths.items():
+            yield f"{name}, PELICAN's", work.ours(
+                factorized=True, exponents=True, **options
+            )
+    if "padded" in groups and case.storage == "packed":
+        yield "padded", work.padded()
+        yield "padded, tuned", work.padded(tuned=True)
 
 
-def _pelican(case: Case, device: str) -> Contender:
+def _peers(work: Workload, groups: Collection[str]) -> Iterator[tuple[str, Contender]]:
+    case = work.case
+    if "nfn" in groups and case.signature == MLP:
+        yield "nfn", _nfn(work)
+    if not isinstance(case, PlainCase):
+        return
+    stack = bell(case.k1 + case.k2) * case.batch * case.n**case.k2 * case.in_channels
+    fits = case.storage == "dense" and 4 * stack <= _MAX_STACK_BYTES
+    if "algorithm2" in groups and fits:
+        for first in False, True:
+            module = Algorithm2(work.layer(), first)
+            yield f"algorithm 2#{first}", Contender(module, module, work.x)
+    if "pelican" in groups and (case.k1, case.k2) == (2, 2) and not case.cells:
+        yield "pelican-lite", _pelican(work)
+
+
+def _pelican(work: Workload) -> Contender:
     """pelican-lite works on a list of edges: here, all n * n of each sample."""
     from pelican.layers import Aggregator2to2
 
-    module = Aggregator2to2(case.in_channels, case.out_channels).to(device)
-    nodes = torch.arange(case.batch * case.n, device=device).view(case.batch, case.n)
-    edge_index = torch.stack(
-        [nodes.repeat_interleave(case.n), nodes.repeat(1, case.n).flatten()]
-    )
-    batch = nodes.flatten() // case.n
+    case, sizes = work.case, work.case.sample_sizes
+    module = Aggregator2to2(case.in_channels, case.out_channels).to(work.device)
+    samples = torch.arange(sum(sizes), device=work.device).split(sizes)
+    edge_index = torch.cat([torch.cartesian_prod(own, own) for own in samples]).T
+    batch = torch.repeat_interleave(torch.tensor(sizes, device=work.device))
+    run = partial(module, edge_index=edge_index.contiguous(), batch=batch)
+    return Contender(module, run, work.random(edge_index.shape[1]))
 
-    def run(x: Tensor) -> Tensor:
-        y: Tensor = module(x.flatten(0, -2), edge_index, batch)
-        return y.view(*x.shape[:-1], -1)
 
-    return Contender(module, run)
+def _nfn(work: Workload) -> Contender:
+    """NPLinear, on tensors laid out as it wants them: channels first."""
+    from nfn.common import WeightSpaceFeatures, network_spec_from_wsfeat
+    from nfn.layers import NPLinear
+
+    assert isinstance(work.x, dict)
+    x = [part.detach().movedim(-1, 1).contiguous() for part in work.x.values()]
+    spec = network_spec_from_wsfeat(WeightSpaceFeatures(x[::2], x[1::2]))
+    module = NPLinear(spec, work.case.in_channels, work.case.out_channels)
+
+    def run(x: list[Tensor]) -> list[Tensor]:
+        y = module(WeightSpaceFeatures(x[::2], x[1::2]))
+        return [*y.weights, *y.biases]
+
+    return Contender(module.to(work.device), run, [part.requires_grad_() for part in x])

@@ -29,7 +29,7 @@ def tables(results: Results) -> str:
         for case, row in results.items():
             cells = [_cell(row, name, figure) if name in row else "" for name in names]
             lines.append(f"| {case} | " + " | ".join(cells) + " |")
-    return "\n".join([*lines, "", *_misses(results)])
+    return "\n".join(lines)
 
 
 def _ratio(row: dict[str, dict[str, float]], name: str, figure: str) -> float:
@@ -40,20 +40,6 @@ def _cell(row: dict[str, dict[str, float]], name: str, figure: str) -> str:
     as_it_is = name == "linear" or figure == "kept"
     value = row[name][figure] if as_it_is else _ratio(row, name, figure)
     return f"{value:.0f}" if value >= 100 else f"{value:.{1 if value >= 10 else 2}f}"
-
-
-def _misses(results: Results) -> list[str]:
-    misses = []
-    for case, row in results.items():
-        targets = {
-            "default": CASES[case].default_target,
-            "tuned": CASES[case].tuned_target,
-        }
-        for name, target in targets.items():
-            if target and name in row and _ratio(row, name, "step_ms") > target:
-                ratio = _ratio(row, name, "step_ms")
-                misses.append(f"Missed: {case}, {name}: {ratio:.2f} against {target}.")
-    return misses
 
 
 def draw(results: Results, path: Path) -> None:

@@ -1,0 +1,124 @@
+"""A case's tensors and layers, and one contender's step on them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+from permeq_codegen import load
+from permeq_codegen.core import Signature, TensorSpec
+from permeq_codegen.spec.selection import select
+
+from .cases import Case
+
+Tensors = Tensor | dict[str, Tensor]
+
+
+@dataclass
+class Contender:
+    module: nn.Module
+    run: Callable[[Any], Any]
+    x: Any
+    """A tensor, or a dict or list of them."""
+    gradients: list[Tensor] = field(default_factory=list)
+
+    def train(self) -> None:
+        y = tree_leaves(self.run(self.x))
+        self.gradients = self.gradients or [torch.randn_like(part) for part in y]
+        inputs = [*tree_leaves(self.x), *self.module.parameters()]
+        torch.autograd.grad(y, inputs, self.gradients)
+
+    def infer(self) -> None:
+        with torch.no_grad():
+            self.run(self.x)
+
+
+@dataclass
+class Workload:
+    case: Case
+    device: str = "cpu"
+
+    @cached_property
+    def signature(self) -> Signature:
+        return select(None, None, signature=self.case.signature).signature
+
+    @cached_property
+    def n(self) -> dict[str, int]:
+        n = self.case.n
+        return n if isinstance(n, dict) else dict.fromkeys(self.signature.sets, n)
+
+    @cached_property
+    def sizes(self) -> Tensors:
+        """Each sample's, as a Packing takes them."""
+        if isinstance(self.case.n, int):
+            return torch.tensor(self.case.sample_sizes, device=self.device)
+        return {s: torch.tensor([n], device=self.device) for s, n in self.n.items()}
+
+    @cached_property
+    def cells(self) -> Tensor:
+        """Those of a sparse matrix: distinct, uniformly drawn and in no order."""
+        assert self.case.cells
+        rows, columns = (self.n[name] for name in self.signature.inputs[0].sets)
+        drawn = torch.randint(rows * columns, [2 * self.case.cells]).unique()
+        drawn = drawn[torch.randperm(len(drawn))[: self.case.cells]]
+        return torch.stack([drawn // columns, drawn % columns]).to(self.device)
+
+    def random(self, *cells: int) -> Tensor:
+        shape = *cells, self.case.in_channels
+        return torch.randn(shape, device=self.device, requires_grad=True)
+
+    def _input(self, tensor: TensorSpec) -> Tensor:
+        if self.case.storage == "packed":
+            return self.random(
+                sum(n ** len(tensor.sets) for n in self.case.sample_sizes)
+            )
+        if self.case.cells:
+            return self.random(self.case.cells)
+        return self.random(self.case.batch, *(self.n[name] for name in tensor.sets))
+
+    @cached_property
+    def x(self) -> Tensors:
+        tensors = {x.name: self._input(x) for x in self.signature.inputs}
+        return tensors.get("", tensors)
+
+    def linear(self) -> Contender:
+        """One multiply on all the real cells: the unit of every figure."""
+        module = nn.Linear(self.case.in_channels, self.case.out_channels)
+        x = self.x
+        if isinstance(x, dict):
+            x = self.random(sum(math.prod(part.shape[:-1]) for part in x.values()))
+        return Contender(module.to(self.device), module, x)
+
+    def file(self, **options: Any) -> Any:
+        options = {"storage": self.case.storage, **options}
+        return load(signature=self.case.signature, class_name="Layer", **options)
+
+    def packing(self, file: Any) -> Any:
+        return file.Packing(self.sizes, *[self.cells] if self.case.cells else [])
+
+    def layer(self, **options: Any) -> nn.Module:
+        settings = {"typical_n": 49} if options.get("exponents") else {}
+        channels = self.case.in_channels, self.case.out_channels
+        layer: nn.Module = self.file(**options).Layer(*channels, **settings)
+        return layer.to(self.device)
+
+    def ours(self, mask: Tensor | None = None, **options: Any) -> Contender:
+        layer = self.layer(**options)
+        if self.case.storage == "dense":
+            return Contender(layer, partial(layer, mask=mask), self.x)
+        packing = self.packing(self.file(**options))
+        return Contender(layer, partial(layer, packing=packing), self.x)
+
+    def padded(self, **options: Any) -> Contender:
+        """A dense layer on a ragged case, with a mask."""
+        layer, sizes = self.layer(storage="dense", **options), self.sizes
+        assert isinstance(sizes, Tensor)
+        mask = torch.arange(int(sizes.max()), device=self.device) < sizes[:, None]
+        order = len(self.signature.inputs[0].sets)
+        x = self.random(len(mask), *[mask.shape[1]] * order)
+        return Contender(layer, partial(layer, mask=mask), x)
