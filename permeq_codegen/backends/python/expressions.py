@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from .source import wrap
 
@@ -12,6 +13,8 @@ class Axes:
 
     order: int
     channels_last: bool = True
+    swap: ClassVar = "{}.transpose({})"
+    move: ClassVar = "{}.movedim({})"
 
     def dim(self, axis: int) -> int:
         return axis - self.order - self.channels_last
@@ -25,13 +28,13 @@ class Axes:
         if not moved:
             return tensor
         if len(moved) == 2:
-            return f"{tensor}.transpose({self.dims(moved)})"
+            return self.swap.format(tensor, self.dims(moved))
         for target, source in enumerate(sources):
             rest = [other for other in sources if other != source]
             if rest == sorted(rest):
-                return f"{tensor}.movedim({self.dims((source, target))})"
+                return self.move.format(tensor, self.dims((source, target)))
         origins = self.dims(sources[axis] for axis in moved)
-        return f"{tensor}.movedim(({origins}), ({self.dims(moved)}))"
+        return self.move.format(tensor, f"({origins}), ({self.dims(moved)})")
 
     def unsqueezed(self, tensor: str, axes: Iterable[int]) -> str:
         """`tensor` with new axes of size 1, which gives it these axes."""

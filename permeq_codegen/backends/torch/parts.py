@@ -1,23 +1,12 @@
 """A layer's class and schedule, as parts that any generated file can hold."""
 
-from collections.abc import Sequence
-from functools import cached_property
-from typing import Protocol
+from typing import Protocol, cast
 
-from ...core import Pair, TensorSpec, Term
-from ...program.initialisation import initialisation
-from ...program.lower import MOST_BIASES_LISTED, lower, lower_ending, width
+from ...program.lower import lower_ending
 from ...program.passes import for_autograd
-from ...program.program import Program
-from ...program.steps import Parameter, Step
-from ...spec.layer import LayerSpec
-from ..python.library import Library
-from ..python.op_functions import docstring, op_body
-from ..python.printer import function
-from ..python.schedule import arguments, schedule_source
-from ..python.tables import assignment, literal
-from ..render import render
-from .dense import Dense, OneOp, channel_count, repeated
+from ..python.parts import PythonParts
+from ..python.schedule import schedule_source
+from .dense import Dense, OneOp
 from .splitting import split_parameters
 
 
@@ -34,252 +23,33 @@ class StandIn(Protocol):
         """What it adds to the class."""
 
 
-class LayerParts:
-    """The slots of the templates. `prefix` starts the names of its functions."""
-
+class LayerParts(PythonParts):
     printer_type: type[Dense] = Dense
-
-    def __init__(self, spec: LayerSpec, library: Library, prefix: str = "") -> None:
-        self.spec, self.library, self.prefix = spec, library, prefix
-        self.selection, self.signature = spec.selection, spec.selection.signature
-        self.k1, self.k2 = self.selection.k1, self.selection.k2
-        self.orbit = self.selection.basis == "orbit"
-        self.channels_first = spec.layout == "channels-first"
-        self.class_name = spec.class_name
-        self.stand_in: StandIn | None = None
-        self.folders = ["layer"] if self.signature.is_plain else ["signature", "layer"]
-        library.use("torch.Tensor")
-
-    def part(self, name: str, **slots: object) -> str:
-        """The template of this name in the first of `folders` that has one."""
-        paths = [f"{folder}/{name}.py.jinja" for folder in self.folders]
-        return render(paths, layer=self, use=self.library.use, **slots)
-
-    # The program.
-
-    @cached_property
-    def program(self) -> Program:
-        return lower(self.spec)
+    op_printer_type = OneOp
+    random_input, rank = "torch.randn({})", "x.dim()"
+    stand_in: StandIn | None = None
 
     def printer(self, sets_name: str = "n") -> Dense:
-        width = self.spec.line_length
-        return self.printer_type(self.library, self.signature, width, sets_name)
+        return cast(Dense, super().printer(sets_name))
 
     @property
     def callee(self) -> str:
-        return self.stand_in.callee if self.stand_in else f"{self.prefix}_schedule"
+        return self.stand_in.callee if self.stand_in else super().callee
 
     def schedule_source(self) -> str:
         schedule = split_parameters(for_autograd(self.program.schedule))
         plain = schedule_source(schedule, self.printer(), self.prefix)
         return f"{plain}\n\n{self.stand_in.source()}" if self.stand_in else plain
 
-    def forward_body(self, sets_name: str = "entities") -> str:
-        printer, steps = self.printer(sets_name), self.program.statements
-        call = (
-            f"{self.callee}({', '.join(arguments(self.program.schedule, sets_name))})"
-        )
-        lines = [*printer.statements((s for s in steps if s.stage == "prepare"), ["x"])]
-        if finish := [step for step in steps if step.stage == "finish"]:
-            lines += [f"y = {call}", *self._ending(printer, finish)]
-        else:
-            lines.append(f"return {call}")
-        return "\n".join(lines)
-
     def reference_ending(self, sets_name: str = "entities") -> str:
         steps = split_parameters(lower_ending(self.spec)).statements
         return "\n".join(self._ending(self.printer(sets_name), steps))
-
-    def _ending(self, printer: Dense, steps: Sequence[Step]) -> list[str]:
-        if steps[-1].name == "y":
-            return [
-                *printer.statements(steps[:-1], ["y"]),
-                printer.returned(steps[-1:]),
-            ]
-        return [*printer.statements(steps, ["y"]), "return y"]
-
-    # The ops.
-
-    @property
-    def op_parameters(self) -> str:
-        sizes = f", *, n: {self.per_set('int')} | None = None"
-        sizes += f", mask: {self.per_set('Tensor')} | None = None"
-        shown = self.signature.is_plain and self.k1 > 0
-        return 'x: Tensor, reduce: str = "sum"' + sizes * (not shown)
-
-    def op_function(self, term: Term) -> str:
-        """The public function of an op, in the layer's basis."""
-        lines = docstring(term, self.orbit, self.spec.line_length)
-        if self.orbit:
-            sizes = ", n=n, mask=mask" * (not self.signature.is_plain or not self.k1)
-            call = f'op("{term}", _FREE_OPS, x, reduce{sizes})'
-            lines.append(f"return _{term.pair.parameter()}_basis.{call}")
-        else:
-            lines += self.diagram_op(term)
-        return function(term.function_name, [self.op_parameters], "Tensor", lines)
-
-    def free_function(self, term: Term) -> str:
-        """A private function, of those from which an orbit layer's ops are made."""
-        name, body = f"_free_{term.function_name}", self.diagram_op(term)
-        return function(name, [self.op_parameters], "Tensor", body)
-
-    def diagram_op(self, term: Term) -> list[str]:
-        """The body of its function, which starts by finding and checking the sizes."""
-        printer = OneOp(self.library, self.signature, self.spec.line_length)
-        printer.channels_last = not self.channels_first
-        if self.signature.is_plain:
-            printer.sets_name = f"x.shape[{-1 - printer.channels_last}]"
-            if self.k1 > 1:
-                printer.x = f"{self.library.define('_square', self._square)}(x)"
-            elif not self.k1 and term.op.broadcast:
-                size = self.library.use("pytorch.cells._given_size")
-                printer.sets_name = f"{size}(n, mask)"
-            return op_body(term, printer)
-        body, source = op_body(term, printer), term.pair.source
-        new = [name for name in term.pair.orders if name not in source.sets]
-        given = f'{{"{source.name}": x}}, mask, n' + f", {literal(new)}" * bool(new)
-        return ["sizes = " * printer.reads_sets + f"_SIGNATURE.sizes({given})", *body]
-
-    @cached_property
-    def _square(self) -> str:
-        return self.part("square").strip()
-
-    # The tables.
-
-    def table(self, name: str, value: object, indent: int = 0) -> str:
-        return assignment(f"{name} = ", value, self.spec.line_length - indent)
-
-    @property
-    def op_names(self) -> tuple[str, ...]:
-        return tuple(term.name for term in self.selection.terms)
-
-    @cached_property
-    def sum_counts(self) -> dict[str, int]:
-        return {term.name: len(term.op.summation) for term in self.selection.terms}
-
-    @property
-    def pair_table(self) -> dict[str, object]:
-        return {
-            pair.parameter(): (
-                pair.source.name,
-                pair.target.name,
-                {t.name: list(t.summed_sets) for t in (Term(pair, op) for op in ops)},
-            )
-            for pair, ops in self.selection.pairs.items()
-        }
-
-    def bias_table(self) -> str:
-        """BIAS_PATTERNS. Too many to list come from a function."""
-        name, biases = "BIAS_PATTERNS: tuple[str, ...]", self.selection.output_biases
-        few = max(map(len, biases.values())) <= MOST_BIASES_LISTED
-        if few or self.selection.symmetric_output:
-            return self.table(name, self.selection.bias_names)
-        helper = self.library.hoist("pytorch.biases._patterns")
-        lists = [f"_patterns({repeated(y.sets)})" for y in biases]
-        if self.signature.is_named:
-            forms = zip((y.name for y in biases), lists, strict=True)
-            lists = [f'[f"{y}[{{p}}]" for p in {patterns}]' for y, patterns in forms]
-        return f"\n\n{helper}\n\n\n{name} = tuple({' + '.join(lists)})"
-
-    def signature_name(self) -> str:
-        sides = self.signature.inputs, self.signature.outputs
-        values = [{x.name: list(x.sets) for x in side} for side in sides]
-        fields = [*map(literal, [*values, list(self.signature.sets)])]
-        fields += ["channels_last=False"] * self.channels_first
-        kind = self.library.use("pytorch.signature._Signature")
-        return self.library.define(
-            "_SIGNATURE", f"_SIGNATURE = {kind}({', '.join(fields)})"
-        )
-
-    # The class.
 
     @property
     def options(self) -> str:
         values = self.selection.basis, self.spec.layout, self.selection.symmetric
         return f"basis, layout, symmetric = {', '.join(map(repr, values))}"
 
-    @cached_property
-    def bias_parameters(self) -> list[str]:
-        return list(map(self.signature.bias_parameter, self.signature.outputs))
-
-    @property
-    def parameter_shapes(self) -> dict[str, str]:
-        # The layers of a network share one constructor.
-        shared = {"weight": "len(self.op_names)", "bias": "len(self.bias_patterns)"}
-        counts = shared if self.prefix else {}
-        shapes = {}
-        for step in self.program.of_kind(Parameter):
-            own = step.type
-            rows = [counts.get(step.key, str(own.count))] * (own.count is not None)
-            shapes[step.key] = ", ".join(
-                [*rows, *map(channel_count, own.rows + own.channels)]
-            )
-        return shapes
-
-    @property
-    def variances(self) -> dict[Pair, str]:
-        return {
-            pair: f"[{', '.join(f'({count}, {share})' for count, share in runs)}]"
-            for pair, runs in initialisation(self.selection).items()
-        }
-
-    def channels(self, side: str, tensor: TensorSpec) -> str:
-        return channel_count(*width(side, tensor))
-
-    @property
-    def only_set(self) -> str:
-        return self.signature.sets[0] if len(self.signature.sets) == 1 else ""
-
-    def either(self, kind: str, named: object) -> str:
-        return f"{kind} | dict[str, {kind}]" if named else kind
-
-    def per_set(self, kind: str) -> str:
-        """The type of an argument that is given for each index set."""
-        if self.signature.is_plain or self.only_set:
-            return self.either(kind, not self.signature.is_plain)
-        return f"dict[str, {kind}]"
-
-    @property
-    def argument(self) -> str:
-        return self.printer().annotation(self.program.inputs[0])
-
-    @property
-    def result(self) -> str:
-        return self.printer().annotation(self.program.results[0])
-
-    @property
-    def parameters(self) -> str:
-        """Those of forward."""
-        given = f"x: {self.argument}, mask: {self.per_set('Tensor')} | None = None"
-        sized = self.signature.is_plain and self.k1
-        return given if sized else f"{given}, n: {self.per_set('int')} | None = None"
-
-    @property
-    def arguments(self) -> str:
-        return "x, mask" if self.signature.is_plain and self.k1 else "x, mask, n"
-
     def layout_advice(self, place: str) -> str:
         """A layer inside a network has no --layout."""
         return "" if self.prefix else f": use --layout channels-{place}"
-
-    def shape(self, axes: Sequence[str], channels: str, batch: str = "*batch") -> str:
-        """A shape in this layout, such as "*batch, n, n, in_channels"."""
-        own = [channels, *axes] if self.channels_first else [*axes, channels]
-        return ", ".join(filter(None, [batch, *own]))
-
-    def example(self) -> list[str]:
-        """The lines that call a layer with a signature."""
-        sizes = {name: 10 + 2 * i for i, name in enumerate(self.signature.sets)}
-
-        def shape(tensor: TensorSpec, channels: str) -> str:
-            return self.shape([str(sizes[name]) for name in tensor.sets], channels, "8")
-
-        inputs, y = self.signature.inputs, self.signature.outputs[0]
-        tensors = {x.name: f"torch.randn({shape(x, '16')})" for x in inputs}
-        lines = [f'x["{name}"] = {tensor}' for name, tensor in tensors.items()]
-        lines = ["x = {}", *lines] if inputs[0].name else [f"x = {tensors['']}"]
-        shown = {name for x in inputs for name in x.sets}
-        unseen = {name: size for name, size in sizes.items() if name not in shown}
-        n = f", n={literal(unseen)}" * bool(unseen)
-        first = f'y["{y.name}"] is ' * bool(y.name)
-        return [*lines, f"y = layer(x{n})  # {first}[{shape(y, '32')}]"]

@@ -1,55 +1,19 @@
-"""The orbit basis, by way of the ops whose letters range freely."""
+"""The weights of orbit ops, as those of the ops whose letters range freely."""
 
-import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ..common.orbit import _Merges
 from .entities import _IndexSet
 
 
-class _BasisChange:
-    """Orbit ops as signed sums of free ops.
-
-    "This letter differs from all earlier ones" is 1 less the cases in which it
-    equals one of them. Each step does that subtraction for one axis. Where that
-    removes a sum, the step names the index set, whose division must stay.
-    """
-
-    def __init__(
-        self,
-        ops: Sequence[str],
-        free: Sequence[str],
-        steps: Sequence[tuple[str, dict[str, list[str]]]],
-    ) -> None:
-        row = {name: i for i, name in enumerate(free)}
-        self.size, self.steps = len(free), steps
-        self.rows = [[[row[name] for name in ops]]]
-        for _, merges in steps:
-            sources = [row[name] for name in merges for _ in merges[name]]
-            self.rows.append([sources, [row[m] for ms in merges.values() for m in ms]])
+class _BasisChange(_Merges):
+    def __init__(self, *tables: Any) -> None:
+        super().__init__(*tables)
         self.on_device: dict[torch.device, list[Tensor]] = {}
-
-    def op(
-        self,
-        name: str,
-        free: Mapping[str, Callable[..., Tensor]],
-        x: Tensor,
-        reduce: str,
-        **sizes: Any,
-    ) -> Tensor:
-        if reduce != "sum":
-            raise ValueError("orbit ops are differences of sums: reduce must be 'sum'")
-        counts = {name: 1}
-        for _, merges in self.steps:
-            for term, count in list(counts.items()):
-                for merged in merges.get(term, ()):
-                    counts[merged] = counts.get(merged, 0) - count
-        terms = (count * free[term](x, **sizes) for term, count in counts.items())
-        return functools.reduce(torch.add, terms)
 
     def __call__(self, weight: Tensor, powers: "_Powers | None" = None) -> Tensor:
         """The weights of the free ops that have the same effect."""

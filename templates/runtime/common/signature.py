@@ -3,8 +3,6 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from torch import Tensor
-
 
 class _Signature(NamedTuple):
     """Each tensor's name, which is "" for a bare one, and its axes' index sets."""
@@ -52,7 +50,7 @@ class _Signature(NamedTuple):
 
     def sizes(
         self,
-        x: Mapping[str, Tensor],
+        x: Mapping[str, Any],
         mask: Any,
         n: Any,
         needed: Iterable[str] = (),
@@ -97,12 +95,12 @@ class _Signature(NamedTuple):
         return sets + width if self.channels_last else width + sets
 
 
-def _checked_shape(what: str, tensor: object, axes: Sequence[Any]) -> list[int]:
+def _checked_shape(what: str, tensor: Any, axes: Sequence[Any]) -> list[int]:
     """The shape of a tensor that ends in `axes`, of which the numbers must match."""
-    shape = list(tensor.shape) if isinstance(tensor, Tensor) else []
+    shape = list(tensor.shape) if hasattr(tensor, "shape") else []
     ends = zip(reversed(axes), reversed(shape), strict=False)
     if len(shape) < len(axes) or any(a != s for a, s in ends if not isinstance(a, str)):
-        got = shape if isinstance(tensor, Tensor) else type(tensor).__name__
+        got = shape if hasattr(tensor, "shape") else type(tensor).__name__
         wanted = ", ".join(map(str, axes))
         raise ValueError(f"{what} must be a tensor [*batch, {wanted}], got {got}")
     return shape

@@ -1,0 +1,1 @@
+"""For layers in every array library."""

@@ -1,0 +1,46 @@
+"""The orbit basis, by way of the ops whose letters range freely."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+
+
+class _Merges:
+    """Orbit ops as signed sums of free ops.
+
+    "This letter differs from all earlier ones" is 1 less the cases in which it
+    equals one of them. Each step does that subtraction for one axis. Where that
+    removes a sum, the step names the index set, whose division must stay.
+    """
+
+    def __init__(
+        self,
+        ops: Sequence[str],
+        free: Sequence[str],
+        steps: Sequence[tuple[str, dict[str, list[str]]]],
+    ) -> None:
+        row = {name: i for i, name in enumerate(free)}
+        self.size, self.steps = len(free), steps
+        self.rows = [[[row[name] for name in ops]]]
+        for _, merges in steps:
+            sources = [row[name] for name in merges for _ in merges[name]]
+            self.rows.append([sources, [row[m] for ms in merges.values() for m in ms]])
+
+    def op(
+        self,
+        name: str,
+        free: Mapping[str, Callable[..., Any]],
+        x: _T,
+        reduce: str,
+        **sizes: Any,
+    ) -> _T:
+        if reduce != "sum":
+            raise ValueError("orbit ops are differences of sums: reduce must be 'sum'")
+        counts = {name: 1}
+        for _, merges in self.steps:
+            for term, count in list(counts.items()):
+                for merged in merges.get(term, ()):
+                    counts[merged] = counts.get(merged, 0) - count
+        total: _T = sum(k * free[term](x, **sizes) for term, k in counts.items())
+        return total
