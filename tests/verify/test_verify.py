@@ -125,8 +125,9 @@ def test_a_wrong_axis_in_the_fast_path(verify):
 
 
 def test_swapped_weights(verify):
-    text = mutated(source(2, 2), "x_kappa1 @ w[3]", "x_kappa1 @ w[2 + 2]")
-    failed = failures(verify(mutated(text, "x_kappa1 @ w[4]", "x_kappa1 @ w[3]")))
+    runs = '"ab_along_b": 3, "ab_along_a": 3'
+    text = mutated(source(2, 2), runs, '"ab_along_a": 3, "ab_along_b": 3')
+    failed = failures(verify(text))
     assert "aa->ab (weight[7])" in failed["fast path"] and "ops" not in failed
 
 
@@ -137,7 +138,7 @@ def test_an_op_dropped_from_the_fast_path(verify):
 
 def test_an_op_dropped_from_the_list(verify):
     text = mutated(source(2, 2), '    "ab->ba": ab_to_ba,\n', "")
-    assert "ab->ba" in failures(verify(text))["completeness"]
+    assert "ab->ba" in failures(verify(text))["interface"]
 
 
 def test_an_op_dropped_from_the_whole_file(verify):
@@ -149,7 +150,7 @@ def test_an_op_dropped_from_the_whole_file(verify):
 def test_ops_listed_in_another_order(verify):
     first, second = '    "ab->ab": ab_to_ab,\n', '    "ab->ba": ab_to_ba,\n'
     text = mutated(source(2, 2), first + second, second + first)
-    assert "standard order at ab->ba" in failures(verify(text))["interface"]
+    assert "op_names at ab->ba" in failures(verify(text))["interface"]
 
 
 @pytest.mark.parametrize(
