@@ -1,0 +1,25 @@
+"""The shared C++ of templates/runtime/native/, as one text."""
+
+from ..render import TEMPLATES
+
+_FOLDER = TEMPLATES / "runtime" / "native"
+
+
+def runtime_source(root: str) -> tuple[str, str]:
+    """The standard includes, and then `root` after the headers that it includes."""
+    includes: set[str] = set()
+    bodies: dict[str, str] = {}
+
+    def add(name: str) -> None:
+        head, _, body = (_FOLDER / name).read_text("utf-8").partition("#pragma once\n")
+        lines = body.splitlines()
+        while not lines[0] or lines[0].startswith("#include"):
+            line = lines.pop(0)
+            if "<" in line:
+                includes.add(line)
+            elif line and (needed := line.split('"')[1]) not in bodies:
+                add(needed)
+        bodies[name] = "\n".join([f"// ---- {head[3:]}", *lines])
+
+    add(root)
+    return "\n".join(sorted(includes)), "\n\n".join(bodies.values())

@@ -1,0 +1,45 @@
+"""--native: the kernels as text in the layer's file, run in place of the schedule."""
+
+from ...program.flattening import flatten
+from ...program.lower import lower
+from ..python.tables import literal
+from ..render import render
+from ..torch.parts import LayerParts
+from .kernels import kernels_source
+from .runtime import runtime_source
+
+
+class Native:
+    def __init__(self, layer: LayerParts) -> None:
+        self.layer = layer
+        self.callee = f"{layer.prefix}_native"
+        self.constant = f"{layer.prefix}_kernels".upper()
+
+    def source(self) -> str:
+        layer, library = self.layer, self.layer.library
+        signature, pairs = layer.signature, layer.selection.pairs
+        # Whatever the storage, since the kernels do their own addressing.
+        schedule = flatten(lower(layer.spec).schedule)
+        read = {pair.source for pair in pairs}
+        tables = [
+            list(signature.sets),
+            {x.name: list(x.sets) for x in signature.inputs if x in read},
+            {y.name: list(y.sets) for y in signature.outputs},
+            {pair.key: (pair.source.name, pair.target.name) for pair in pairs},
+        ]
+        packed = layer.spec.storage == "packed"
+        kind = library.use(f"native.layer._{'Packed' * packed}Native")
+        runtime = self._text("\n\n".join(runtime_source("exports.hpp")))
+        library.define("_CPP_RUNTIME", f"_CPP_RUNTIME = {runtime}")
+        arguments = [f"{layer.prefix}_schedule", f"_CPP_RUNTIME + {self.constant}"]
+        arguments += map(literal, tables)
+        library.define(self.callee, f"{self.callee} = {kind}({', '.join(arguments)})")
+        kernels = self._text(kernels_source(schedule, signature.sets, backward=True))
+        return render("native/kernels.py.jinja", native=self, kernels=kernels)
+
+    def _text(self, cpp: str) -> str:
+        too_long = max(map(len, cpp.splitlines())) > self.layer.spec.line_length
+        return f'"""\n{cpp}"""' + "  # noqa: E501" * too_long
+
+    def methods(self) -> str:
+        return render("native/methods.py.jinja", native=self)

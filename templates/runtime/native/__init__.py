@@ -1,0 +1,1 @@
+"""What --native files need at run time, in C++ and in Python."""

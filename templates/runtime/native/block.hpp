@@ -1,0 +1,260 @@
+// The mix: all the ops between tensors over the same index sets, as one multiply.
+//
+// A chunk of cells and their mirror images is gathered, taken to the Fourier basis,
+// multiplied, taken back and put away, all within the cache.
+#pragma once
+#include <algorithm>
+#include <array>
+
+#include "fourier.hpp"
+#include "loops.hpp"
+#include "multiply.hpp"
+
+// The channels of several tensors, side by side.
+struct Columns {
+  int count;
+  const int* starts;
+  Index stride;
+  Index channels(int part) const { return starts[part + 1] - starts[part]; }
+};
+
+template <int... Channels>
+struct Side {
+  static constexpr int count = sizeof...(Channels), width = (Channels + ...);
+  static constexpr std::array<int, count + 1> starts = [] {
+    std::array<int, count + 1> made{0, Channels...};
+    for (int part = 0; part < count; part++) made[part + 1] += made[part];
+    return made;
+  }();
+  // Rows a large power of two apart would crowd into a few sets of the cache.
+  static constexpr Index padded = round_up(width, kLanes);
+  static constexpr Index stride = padded + (padded % 128 ? 0 : kLanes);
+  static constexpr Columns columns{count, starts.data(), stride};
+};
+
+// One cell of each of those tensors.
+struct Parts {
+  Real* data;
+  const int* starts;
+  Cell<0> operator[](int part) const { return {data + starts[part]}; }
+};
+
+// Fills in or empties a range of rows, given the first row and the size of a plane.
+using Visitor = Function<const Cells&, Range, Real*, Index>;
+
+// The Visitor that runs body(s, i, ..., parts) on each mirror image of each cell.
+template <int Order, class Group, class Side, bool Fills, class Body>
+auto images(const Body& body) {
+  return [&body](const Cells& cells, Range own, Real* first,
+                 Index plane) __attribute__((flatten)) {
+    cells.runs(own, [&](Index row, Index s, const At& at, Index length) {
+#pragma GCC unroll 2
+      for (int g = 0; g < Group::size; g++) {
+        constexpr int fixed = Order - Group::degree;
+        At image{}, step{};
+#pragma GCC unroll 3
+        for (int axis = 0; axis < Order; axis++) {
+          const int from =
+              axis < fixed ? axis : fixed + Group::permutations[g][axis - fixed];
+          image[axis] = at[from];
+          step[axis] = from == Order - 1;
+        }
+        Real* cell = first + (row - own.first) * Side::stride + g * plane;
+        for (Index left = length; left--; cell += Side::stride) {
+          if (Fills && Side::width < Side::stride)
+            store(cell + Side::stride - kLanes, Simd<kLanes>::Vector{});
+          visit<Order>(body, s, image, Parts{cell, Side::starts.data()});
+#pragma GCC unroll 3
+          for (int axis = 0; axis < Order; axis++) image[axis] += step[axis];
+        }
+      }
+    });
+  };
+}
+
+// What a block is, whatever its sizes.
+struct Mixer {
+  Call& call;
+  Axes axes;
+  Fourier group;
+  Columns operands, results;
+  const Matrix* weights;
+
+  // The part of one op's matrix that lies in one strip: `count` columns from `first`,
+  // of a [height, width] matrix, at `place` among the strips.
+  struct Piece {
+    Matrix matrix;
+    Index height, width, first, count, place;
+  };
+
+  __attribute__((noinline)) void pieces(const Strips& shape, Index strip,
+                                        bool transposed,
+                                        Function<const Piece&> body) const {
+    const Columns &down = transposed ? results : operands,
+                  &across = transposed ? operands : results;
+    const Index left = strip * shape.width;
+    for (int a = 0; a < across.count; a++) {
+      const Index from = std::max<Index>(across.starts[a], left);
+      const Index end = std::min<Index>(across.starts[a + 1], left + shape.width);
+      for (int g = 0; from < end && g < group.size; g++)
+        for (int d = 0; d < down.count; d++) {
+          const int result = transposed ? d : a, operand = transposed ? a : d;
+          const Index place = g * shape.size + strip * shape.strip_size +
+                              Index(down.starts[d]) * shape.width + from - left;
+          body({weights[(result * group.size + g) * operands.count + operand],
+                down.channels(d), across.channels(a), from - across.starts[a],
+                end - from, place});
+        }
+    }
+  }
+
+  // The weights, or their transposes, in strips and in the Fourier basis.
+  __attribute__((noinline)) const Real* pack(const Strips& shape,
+                                             bool transposed) const {
+    Memory& memory = call.packed ? *call.packed : call.memory;
+    Real* packed = memory.take<Real>(group.size * shape.size);
+    if (call.packed_already) return packed;
+    const auto place = [&](const Piece& piece) {
+      const Real* from = piece.matrix.value;
+      Real* to = packed + piece.place;
+      if (from && transposed)
+        return transpose(from + piece.first * piece.height, piece.height, to,
+                         shape.width, piece.count);
+      for (Index k = 0; k < piece.height; k++, to += shape.width)
+        if (from) copy(from + k * piece.width + piece.first, piece.count, to);
+        else std::fill_n(to, piece.count, Real(0));
+    };
+    const Columns& across = transposed ? operands : results;
+    const Index tasks = call.tasks(group.size * shape.size / 4);
+    call.split({0, shape.count}, tasks, [&](Range own) {
+      for (Index strip = own.first; strip < own.last; strip++) {
+        Real* start = packed + strip * shape.strip_size;
+        if ((strip + 1) * shape.width > across.starts[across.count])
+          for (int g = 0; g < group.size; g++)
+            std::fill_n(start + g * shape.size, shape.strip_size, Real(0));
+        pieces(shape, strip, transposed, place);
+        group.into(start, shape.size, shape.strip_size);
+      }
+    });
+    return packed;
+  }
+};
+
+// How a block's cells are cut into chunks. With small weights each thread is a crew,
+// with chunks and weight gradients of its own. With large ones the threads form one
+// crew, which shares each chunk and divides the weights.
+struct Plan {
+  const Mixer& mixer;
+  Cells cells;
+  Index crews, crew_size, chunk_rows, scratch_size;
+  Real* scratch;
+
+  __attribute__((noinline)) Plan(const Mixer& of, const Strips& shape)
+      : mixer(of), cells(of.call, of.axes, of.group.degree) {
+    const Index planes = of.group.size, number = sizeof(Real);
+    const Index weight_bytes = planes * shape.size * number;
+    const Index row_size = planes * (of.operands.stride + of.results.stride);
+    const Index tasks = of.call.tasks(cells.rows * weight_bytes / kVectorBytes / 4);
+    const bool large = weight_bytes > 600000;
+    crews = large ? 1 : std::clamp<Index>(cells.rows, 1, tasks);
+    crew_size = large ? tasks : 1;
+    const Index cached =
+        std::max<Index>(36000 / (row_size * number) / kRowStep, 1) * kRowStep;
+    const Index most = large ? 384 : weight_bytes > 16384 ? 96 : cached;
+    const Index own = cells.rows / crews + 1, chunks = (own + most - 1) / most;
+    chunk_rows = round_up((own + chunks - 1) / chunks, kRowStep);
+    const Index room = std::min(most, round_up(own, kRowStep));  // never less for more
+    scratch_size = room * row_size + 2 * planes * kLanes;
+    scratch = of.call.memory.take<Real>(crews * scratch_size);
+  }
+
+  Range rows(Index crew) const { return Range{0, cells.rows}.part(crew, crews); }
+
+  // body(crew, chunk) for every chunk.
+  void sweep(Function<Index, Range> body) const {
+    mixer.call.parallel(crews, [&](Index crew) {
+      const Range own = rows(crew);
+      for (Index row = own.first; row < own.last; row += chunk_rows)
+        body(crew, {row, std::min(own.last, row + chunk_rows)});
+    });
+  }
+
+  void share(Range all, Function<Range> body) const {
+    crew_size > 1 ? mixer.call.split(all, crew_size, body) : body(all);
+  }
+};
+
+// A chunk's cells as the rows of a matrix, with a plane for each permutation.
+struct Panel {
+  const Plan& plan;
+  Range chunk;
+  Index stride;
+  Real* data;
+  Index plane_size = plan.chunk_rows * stride + kLanes;
+
+  Real* plane(int g) const { return data + g * plane_size; }
+  Real* end() const { return plane(plan.mixer.group.size); }
+  Real* row(Index r) const { return data + (r - chunk.first) * stride; }
+
+  __attribute__((noinline)) void gather(Range own, Visitor read) const {
+    read(plan.cells, own, row(own.first), plane_size);
+    plan.mixer.group.into(row(own.first), plane_size, own.count() * stride);
+    const Index spare = round_up(chunk.count(), kRowStep) - chunk.count();
+    if (spare && own.count() && own.last == chunk.last)  // the rest of the last tile
+      for (int g = 0; g < plan.mixer.group.size; g++)
+        std::fill_n(row(own.last) + g * plane_size, spare * stride, Real(0));
+  }
+
+  __attribute__((noinline)) void scatter(Range own, Visitor write) const {
+    plan.mixer.group.back(row(own.first), plane_size, own.count() * stride);
+    write(plan.cells, own, row(own.first), plane_size);
+  }
+};
+
+__attribute__((noinline)) inline void mix(const Mixer& mixer, const Multiply& multiply,
+                                          Visitor read, Visitor write) {
+  const Memory::Scope scope{mixer.call.memory};
+  const Strips& shape = multiply.shape;
+  const Real* packed = mixer.pack(shape, false);
+  const Plan plan(mixer, shape);
+  plan.sweep([&](Index crew, Range chunk) {
+    Real* scratch = plan.scratch + crew * plan.scratch_size;
+    const Panel in{plan, chunk, mixer.operands.stride, scratch};
+    const Panel out{plan, chunk, mixer.results.stride, in.end()};
+    plan.share(chunk, [&](Range own) { in.gather(own, read); });
+    plan.share({0, shape.count}, [&](Range strips) {
+      mixer.group.terms([&](Fourier::Term term) {
+        multiply(strips, chunk.count(), in.plane(term.operand),
+                 packed + term.weight * shape.size, out.plane(term.result), term.m > 0);
+      });
+    });
+    plan.share(chunk, [&](Range own) { out.scatter(own, write); });
+  });
+}
+
+template <int Order, class Group, class Operands, class Results>
+struct Block {
+  Call& call;
+  Axes axes;
+  Matrix weights[Results::count][Group::size][Operands::count];
+
+  Mixer mixer() const {
+    return {call,
+            axes,
+            Fourier::of<Group>(),
+            Operands::columns,
+            Results::columns,
+            &weights[0][0][0]};
+  }
+
+  // read(s, i, ..., operand) fills in a cell's operands, and write(s, i, ..., mixed)
+  // puts its results away.
+  template <class Read, class Write>
+  void forward(const Read& read, const Write& write) const {
+    static constexpr Multiply multiply =
+        Multiply::of<Operands::width, Results::width, Operands::stride,
+                     Results::stride>();
+    mix(mixer(), multiply, images<Order, Group, Operands, true>(read),
+        images<Order, Group, Results, false>(write));
+  }
+};

@@ -1,0 +1,138 @@
+"""Handing tensors to the compiled kernels. exports.hpp is the other side."""
+
+import ctypes
+import enum
+import functools
+import os
+import struct
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .build import _compiled
+
+_Entry = Callable[[bytes, bytes, bytes], int]
+_ENTRY_SOURCE = """
+extern "C" __attribute__((visibility("default"))) Index run(
+    const Request* request, const SetArgument* sets, const Argument* tensors) {{
+  return serve<Kernels<{channels}>>(*request, sets, tensors);
+}}"""
+
+
+class _Job(enum.IntEnum):
+    KEPT_SIZE, SUMS, FORWARD, BACKWARD = range(4)
+
+
+def _entry(source: str, dtype: torch.dtype, channels: Sequence[int]) -> _Entry | None:
+    """The kernels are compiled for one dtype and one set of channel counts."""
+    real = "float" if dtype == torch.float32 else "double"
+    export = _ENTRY_SOURCE.format(channels=", ".join(map(str, channels)))
+    library = _compiled(f"using Real = {real};\n{source}\n{export}\n")
+    if library is None:
+        return None
+    library.run.restype = ctypes.c_int64
+    return library.run
+
+
+@functools.cache
+def _openmp() -> tuple[int, int]:
+    """GOMP_parallel in PyTorch's own OpenMP runtime, or 0, and who has started it."""
+    fork = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    return ctypes.cast(fork, ctypes.c_void_p).value or 0, os.getpid()
+
+
+class _Batch(NamedTuple):
+    """For each index set: its dense size, its mask or packed sizes, and its divisor."""
+
+    samples: int
+    extents: list[int]
+    places: list[Tensor | None]
+    divisors: list[float]  # 0 for each sample's own size
+    cells: list[list[int]]  # each output's shape, less its channels
+
+    def outputs(self, biases: Sequence[Tensor]) -> list[Tensor]:
+        shapes = zip(self.cells, biases, strict=True)
+        return [bias.new_empty([*cells, bias.shape[-1]]) for cells, bias in shapes]
+
+    def run(
+        self,
+        entry: _Entry,
+        job: _Job,
+        tensors: Sequence[Tensor | None],
+        kept: Tensor | None = None,
+        gradients: tuple[bool, bool] = (False, False),
+    ) -> int:
+        """`tensors` are contiguous, and in the order that the kernels declare."""
+        fork, owner = _openmp()
+        # A forked process has the runtime's record of its threads, but not the threads.
+        threads = torch.get_num_threads() if fork and owner == os.getpid() else 1
+        sets = b""
+        for extent, place, divisor in zip(*self[1:4], strict=True):
+            where = [0, 0]  # a mask, or sizes
+            if place is not None:
+                where[place.dtype != torch.bool] = place.data_ptr()
+            sets += struct.pack("qPPd", extent, *where, divisor)
+        request = struct.pack("qP4q", job, fork, threads, self.samples, *gradients)
+        result = entry(request + _arguments([kept]), sets, _arguments(tensors))
+        if result == -1:
+            raise MemoryError("the native kernels ran out of memory")
+        if result < 0:
+            raise RuntimeError("a tensor's size or dtype does not fit the layer")
+        return result
+
+
+def _arguments(tensors: Sequence[Tensor | None]) -> bytes:
+    fields: list[int] = []
+    for tensor in tensors:
+        fields += (0, -1) if tensor is None else (tensor.data_ptr(), tensor.nbytes)
+    return struct.pack("Pq" * len(tensors), *fields)
+
+
+class _Operands(NamedTuple):
+    """A schedule's tensors, or their gradients."""
+
+    x: Sequence[Tensor]
+    weight: Sequence[Tensor]
+    bias: Sequence[Tensor]
+    growth: Sequence[Tensor]
+
+
+def _sums(entry: _Entry, batch: _Batch, x: Sequence[Tensor], weights: int) -> Tensor:
+    """Every sum of x, end to end, for both passes to read."""
+    tensors = [*x, None, *[None, None] * weights]
+    kept = x[0].new_empty(batch.run(entry, _Job.KEPT_SIZE, tensors))
+    batch.run(entry, _Job.SUMS, tensors, kept)
+    return kept
+
+
+def _values(
+    entry: _Entry, batch: _Batch, given: _Operands, kept: Tensor | None = None
+) -> list[Tensor]:
+    ys = batch.outputs(given.bias)
+    weights = [own for weight in given.weight for own in (weight, None)]
+    batch.run(
+        entry, _Job.FORWARD, [*given.x, *given.growth, *weights, *given.bias, *ys], kept
+    )
+    return ys
+
+
+def _derivatives(
+    entry: _Entry,
+    batch: _Batch,
+    given: _Operands,
+    dys: Sequence[Tensor],
+    wanted: tuple[bool, bool],
+    kept: Tensor | None = None,
+) -> list[Tensor | None]:
+    """The gradients of `given`. Those of x and of the weights only if `wanted`."""
+    wanted = wanted[0] or bool(given.growth), wanted[1]
+    dx, dweight, dbias, dgrowth = (
+        [tensor.new_empty(tensor.shape) if needed else None for tensor in tensors]
+        for tensors, needed in zip(given, (*wanted, True, True), strict=True)
+    )
+    pairs = [own for pair in zip(given.weight, dweight, strict=True) for own in pair]
+    tensors = [*given.x, *given.growth, *pairs, *dys, *dx, *dbias, *dgrowth]
+    batch.run(entry, _Job.BACKWARD, tensors, kept, wanted)
+    return [*dx, *dweight, *dbias, *dgrowth]

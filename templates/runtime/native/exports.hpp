@@ -1,0 +1,59 @@
+// What Python calls. It has checked every shape, and made every tensor contiguous.
+#pragma once
+#include <cstdint>
+#include <new>
+
+#include "backward.hpp"
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+// Faulting a large buffer in, 4 KB at a time, can take longer than filling it.
+inline void ask_for_huge_pages([[maybe_unused]] void* data,
+                               [[maybe_unused]] Index bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr Index huge = 2 << 20;
+  const Index skip = round_up(Index(data), huge) - Index(data);
+  if (data && bytes >= 2 * huge)
+    madvise(static_cast<char*>(data) + skip, (bytes - skip) / huge * huge,
+            MADV_HUGEPAGE);
+#endif
+}
+
+enum class Job : Index { kKeptSize, kSums, kForward, kBackward };
+
+struct Request {
+  Job job;
+  Call::Fork fork;
+  Index threads, samples, input_gradients, weight_gradients;
+  Argument kept;  // without it, a pass takes the sums itself
+};
+
+constexpr Index kNoMemory = -1, kMisfit = -2;
+
+// Returns the size of `kept` if asked, or else the bytes of scratch memory that it
+// took.
+template <class Kernels>
+Index serve(const Request& request, const SetArgument* sets,
+            const Argument* tensors) try {
+  Memory memory;
+  memory.advise = ask_for_huge_pages;
+  Call call{memory, request.samples, sets, tensors, request.fork, request.threads};
+  call.keeps = request.job == Job::kKeptSize || request.kept.bytes >= 0;
+  call.kept = request.kept.data;
+  call.input_gradients = request.input_gradients;
+  call.weight_gradients = request.weight_gradients;
+  const Kernels kernels{call};
+  if (request.job == Job::kKeptSize) return call.kept_size;
+  if (call.keeps && request.kept.bytes != call.kept_size * Index(sizeof(Real)))
+    return kMisfit;
+  if (request.job == Job::kSums || !call.keeps) kernels.sums();
+  if (request.job == Job::kForward) kernels.forward();
+  if (request.job == Job::kBackward) kernels.backward();
+  return memory.bytes();
+} catch (const std::bad_alloc&) {
+  return kNoMemory;
+} catch (const Misfit&) {
+  return kMisfit;
+}

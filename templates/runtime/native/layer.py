@@ -1,0 +1,171 @@
+"""Running the kernels in place of `_schedule`, wherever they apply."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..tuned.eager import _in_dispatch_mode, _is_plain_eager
+from ..tuned.stand_in import _flat, _keys, _nested, _Passes, _Tensors
+from .calls import _Batch, _derivatives, _Entry, _entry, _Operands, _sums, _values
+
+
+class _Native:
+    """Is called as `schedule` is. A bare tensor has the name "".
+
+    `inputs` and `outputs` give each tensor's index sets, and `weights` each weight's
+    input and output, all in the order in which `source` declares them.
+    """
+
+    def __init__(
+        self,
+        schedule: Callable[..., Any],
+        source: str,
+        sets: list[str],
+        inputs: dict[str, list[str]],
+        outputs: dict[str, list[str]],
+        weights: dict[str, tuple[str, str]],
+    ) -> None:
+        self.schedule, self.source, self.sets = schedule, source, sets
+        self.inputs, self.outputs, self.weights = inputs, outputs, weights
+        self.names = inputs, weights, outputs
+        self.keys = [None if "" in own else list(own) for own in self.names]
+        self.entries: dict[tuple[Any, ...], _Entry | None] = {}
+
+    def entry(self, dtype: torch.dtype, *channels: int) -> _Entry | None:
+        if (dtype, *channels) not in self.entries:
+            self.entries[dtype, *channels] = _entry(self.source, dtype, channels)
+        return self.entries[dtype, *channels]
+
+    def would_run(self, layer: Any, x: _Tensors) -> bool:
+        tensors = [*_listed(x, self.inputs), *layer.parameters()]
+        if layer.aggregation == "max" or not _suit_kernels(tensors):
+            return False
+        channels = _listed(layer.in_channels, self.inputs)
+        channels += _listed(layer.out_channels, self.outputs)
+        return not _in_dispatch_mode() and bool(self.entry(tensors[0].dtype, *channels))
+
+    def __call__(
+        self, x: _Tensors, weight: _Tensors, bias: _Tensors, n: Any, *growth: Tensor
+    ) -> Any:
+        given = _Operands(*map(_listed, (x, weight, bias), self.names), growth)
+        tensors = [tensor for own in given for tensor in own]
+        batch = (
+            _suit_kernels(tensors) and self._fit(given) and self.batch(given.x[0], n)
+        )
+        channels = (tensor.shape[-1] for tensor in (*given.x, *given.bias))
+        if not batch or not (entry := self.entry(tensors[0].dtype, *channels)):
+            return self.schedule(x, weight, bias, n, *growth)
+        if torch.is_grad_enabled() or _in_dispatch_mode():
+            trained = any(tensor.requires_grad for tensor in given.weight)
+            passes = _Kernels(
+                self.schedule, entry, batch, given.bias, len(given.weight), trained
+            )
+            keys = self.keys + [None] * len(growth)
+            apply: Callable[..., Any] = _Passes.apply
+            ys = apply(
+                passes, n, keys, [], *(tensor.contiguous() for tensor in tensors)
+            )
+        else:
+            ys = _values(entry, batch, _contiguous(*given))
+        return _nested(ys, self.keys[2:])[0]
+
+    def _fit(self, given: _Operands) -> bool:
+        """If not, the schedule raises PyTorch's own error."""
+        ins = dict(zip(self.inputs, given.x, strict=True))
+        outs = dict(zip(self.outputs, given.bias, strict=True))
+        return all(
+            weight.shape[1:] == (ins[x].shape[-1], outs[y].shape[-1])
+            for (x, y), weight in zip(self.weights.values(), given.weight, strict=True)
+        )
+
+    def batch(self, x: Tensor, n: Any) -> _Batch | None:
+        """None where the kernels do not apply."""
+        sets = _listed(n, self.sets)
+        masks = [own.mask for own in sets if own.mask is not None]
+        if any(own.aggregation == "max" for own in sets) or not _are_plain(masks):
+            return None
+        leading = x.shape[: -1 - len(next(iter(self.inputs.values())))]
+        size = {name: own.size for name, own in zip(self.sets, sets, strict=True)}
+        return _Batch(
+            math.prod(leading),
+            list(size.values()),
+            [_copy(own.mask, [*leading, own.size]) for own in sets],
+            [_divisor(own.aggregation, own.reference_n) for own in sets],
+            [[*leading, *(size[name] for name in y)] for y in self.outputs.values()],
+        )
+
+
+class _Kernels(NamedTuple):
+    """One call's passes, as `_Passes` runs them."""
+
+    schedule: Callable[..., Any]
+    entry: _Entry
+    batch: _Batch
+    bias: Sequence[Tensor]
+    weights: int
+    trained: bool
+
+    def reduce(self, x: _Tensors, n: Any) -> tuple[_Tensors, list[Tensor]]:
+        return x, [_sums(self.entry, self.batch, _flat([x]), self.weights)]
+
+    def forward(
+        self,
+        x: _Tensors,
+        kept: list[Tensor],
+        weight: _Tensors,
+        bias: _Tensors,
+        n: Any,
+        *growth: Tensor,
+    ) -> Any:
+        given = _Operands(_flat([x]), _flat([weight]), _flat([bias]), growth)
+        return _nested(_values(self.entry, self.batch, given, *kept), _keys([bias]))[0]
+
+    def backward(
+        self,
+        dy: _Tensors,
+        need_dx: bool,
+        x: _Tensors,
+        kept: list[Tensor],
+        weight: _Tensors,
+        n: Any,
+        *growth: Tensor,
+    ) -> list[Any]:
+        # A hook on saved tensors may have changed their strides.
+        given = _contiguous(_flat([x]), _flat([weight]), self.bias, growth)
+        wanted, sums = (need_dx, self.trained), kept[0].contiguous()
+        found: Any = _derivatives(
+            self.entry, self.batch, given, _flat([dy]), wanted, sums
+        )
+        return _nested(found, _keys([x, weight, dy, *growth]))
+
+
+def _contiguous(*sides: Sequence[Tensor]) -> _Operands:
+    return _Operands(*([tensor.contiguous() for tensor in side] for side in sides))
+
+
+def _copy(place: Tensor | None, shape: Sequence[int]) -> Tensor | None:
+    """The backward pass needs a mask as it is now, whatever becomes of it."""
+    return None if place is None else place.new_empty(shape).copy_(place)
+
+
+def _listed(values: Any, names: Iterable[str]) -> list[Any]:
+    """The values of a mapping in this order, or a bare one for each name."""
+    return [values[name] if isinstance(values, Mapping) else values for name in names]
+
+
+def _suit_kernels(tensors: Sequence[Tensor]) -> bool:
+    dtype, filled = tensors[0].dtype, [t for t in tensors if t.numel()]
+    return _is_plain_eager(*filled) and all(
+        t.is_cpu and t.dtype == dtype for t in tensors
+    )
+
+
+def _are_plain(places: Iterable[Tensor]) -> bool:
+    return all(type(place) is Tensor and place.is_cpu for place in places)
+
+
+def _divisor(aggregation: str, reference_n: float | None) -> float:
+    return 0.0 if aggregation == "mean" else float(reference_n or 1)

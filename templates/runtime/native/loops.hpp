@@ -1,0 +1,203 @@
+// Loops over the real cells of a batch, shared out among the threads.
+#pragma once
+#include <algorithm>
+#include <cstring>
+
+#include "tensors.hpp"
+
+// body(s, i, ..., more...), with the first `Order` indices of `at`.
+template <int Order, class Body, class... More>
+inline auto visit(const Body& body, Index s, const At& at, More... more) {
+  if constexpr (Order == 0) return body(s, more...);
+  else return visit<Order - 1>(body, s, at, at[Order - 1], more...);
+}
+
+// Numbers the cells of a batch as rows. Of those that differ by a permutation of the
+// last `sorted` axes it takes one, tile by tile, so that mirror images lie close too.
+class Cells {
+ public:
+  Index rows = 0;
+
+  __attribute__((noinline)) Cells(Call& call, Axes axes, int sorted)
+      : axes_(axes), last_(std::max(axes.order - 1, 0)), tiled_(axes.order - sorted) {
+    for (const bool fill : {false, true}) {
+      if (fill) runs_ = call.memory.take<Run>(count_ + 1);
+      count_ = rows = 0;
+      for (Index s = 0; s < call.samples; s++) tiles(s, 0, {});
+    }
+    runs_[count_].row = rows;
+  }
+
+  // body(row, s, at, length) for each run of `length` cells along the last axis.
+  template <class Body>
+  void runs(Range range, const Body& body) const {
+    const Run* run = find(range.first);
+    for (Index row = range.first; row < range.last; run++) {
+      At at = run->at;
+      for (int axis = 0; axis < kMaxOrder; axis++)
+        at[axis] += axis == last_ ? row - run->row : 0;
+      const Index end = std::min(range.last, run[1].row);
+      body(row, run->sample, at, end - row);
+      row = end;
+    }
+  }
+
+ private:
+  struct Run {
+    Index row, sample;
+    At at;
+  };
+  static constexpr Index kTile = 16;
+
+  __attribute__((noinline)) const Run* find(Index row) const {
+    const auto before = [](Index first, const Run& run) { return first < run.row; };
+    return count_ ? std::upper_bound(runs_, runs_ + count_, row, before) - 1 : runs_;
+  }
+
+  __attribute__((noinline)) void tiles(Index s, int axis, At corner) {
+    if (axis > last_ || (axis == last_ && axis < tiled_) || axes_.order == 0)
+      return tile(s, 0, corner);
+    if (axis > tiled_) corner[axis] = corner[axis - 1];
+    for (; corner[axis] < axes_.size(s, axis);
+         corner[axis] += axis < tiled_ ? 1 : kTile)
+      tiles(s, axis + 1, corner);
+  }
+
+  __attribute__((noinline)) void tile(Index s, int axis, At at) {
+    Index end = axes_.order ? axes_.size(s, axis) : 1;
+    if (axis >= tiled_) end = std::min(end, at[axis] + kTile);
+    else if (axis < last_) end = at[axis] + 1;
+    if (axis > tiled_) at[axis] = std::max(at[axis], at[axis - 1]);
+    if (axis < last_) {
+      for (; at[axis] < end; at[axis]++) tile(s, axis + 1, at);
+    } else if (at[axis] < end) {
+      if (runs_) runs_[count_] = {rows, s, at};
+      count_++;
+      rows += end - at[axis];
+    }
+  }
+
+  Axes axes_;
+  int last_, tiled_;  // the last axis, and the first of the sorted ones
+  Run* runs_ = nullptr;
+  Index count_ = 0;
+};
+
+// body(s, i, ...) for every real cell.
+template <int Channels, int Order, class Body>
+void each(Call& call, Axes axes, const Body& body) {
+  const Memory::Scope scope{call.memory};
+  const Cells cells(call, axes, 0);
+  const Index tasks = call.tasks(cells.rows * Cover<Channels>::count);
+  call.split({0, cells.rows}, tasks, [&](Range own) __attribute__((flatten)) {
+    cells.runs(own, [&](Index, Index s, At at, Index length) {
+      for (; length--; at[std::max(Order - 1, 0)]++) visit<Order>(body, s, at);
+    });
+  });
+}
+
+enum Direction { kAlong, kAcross };  // how a summed axis lies in memory
+
+// A task's share of one sample: the part `own` of a range [0, whole).
+struct Share {
+  Index s;
+  Range own;
+  Index whole;
+
+  // into(s, i, ...) = the sum of term(s, i, ..., k) over the entities k of a set.
+  template <Direction Lies, int Channels, int Order, Home Lives, class Term>
+  void sum(const Tensor<Channels, Order, Lives>& into, const Set& over,
+           const Term& term) const {
+    using Vectors = Cover<Channels>;
+    constexpr int lanes = Vectors::lanes;
+    const auto add = [&, sample = s](Real* out, const At& at, Range ks)
+                         __attribute__((flatten)) {
+                           typename Simd<lanes>::Vector total[Vectors::count] = {};
+                           if (ks.first) {
+#pragma GCC unroll 16
+                             for (int v = 0; v < Vectors::count; v++)
+                               total[v] = load<lanes>(out + Vectors::start(v));
+                           }
+                           for (Index k = ks.first; k < ks.last; k++) {
+                             const auto value = visit<Order>(term, sample, at, k);
+#pragma GCC unroll 16
+                             for (int v = 0; v < Vectors::count; v++)
+                               total[v] += value.template get<lanes>(Vectors::start(v));
+                           }
+#pragma GCC unroll 16
+                           for (int v = 0; v < Vectors::count; v++)
+                             store<lanes>(out + Vectors::start(v), total[v]);
+                         };
+    sweep(into, over.size[s], Lies, add);
+  }
+
+  // Across memory, a few k at a time go over all the cells.
+  __attribute__((noinline)) void sweep(const Storage& into, Index n, Direction lies,
+                                       Function<Real*, const At&, Range> add) const {
+    const Axes& axes = into.axes;
+    const double cells = double(axes.cells(s));
+    const auto cut = [&](Index at) {
+      return Index(double(at) / double(whole) * cells);
+    };
+    const Index first = cut(own.first), last = cut(own.last);
+    if (first == last) return;
+    At start{};
+    for (Index axis = axes.order, rest = first; axis--; rest /= axes.size(s, int(axis)))
+      start[axis] = rest % axes.size(s, int(axis));
+    const Index step = lies == kAlong ? n + 1 : 16;
+    for (Index k = 0; k == 0 || k < n; k += step) {
+      At at = start;
+      for (Index cell = into.start[s] + first; cell < into.start[s] + last; cell++) {
+        add(into.data + cell * into.channels, at, {k, std::min(n, k + step)});
+        for (int axis = axes.order; axis-- && ++at[axis] == axes.size(s, axis);)
+          at[axis] = 0;
+      }
+    }
+  }
+};
+
+// body(share) sample by sample, so that one read from memory serves all of its sums.
+inline void reduce(Call& call, Axes axes, Index channels, Function<Share> body) {
+  Index total = 0;
+  for (Index s = 0; s < call.samples; s++) total += axes.cells(s) + 1;
+  const Index tasks = call.tasks(total * round_up(channels, kLanes) / kLanes);
+  call.split({0, total}, tasks, [&](Range own) {
+    for (Index s = 0; own.last > 0; s++) {
+      const Index whole = axes.cells(s) + 1;
+      const Range part{std::max<Index>(own.first, 0), std::min(own.last, whole)};
+      if (part.first < part.last) body({s, part, whole});
+      own = {own.first - whole, own.last - whole};
+    }
+  });
+}
+
+// Zeros in those of `size` numbers that have a padded entity on this axis or later.
+__attribute__((noinline)) inline void clear_padding(Real* data, Index size,
+                                                    const Axes& axes, int axis,
+                                                    Index s) {
+  if (size == 0) return;
+  const Set& set = *axes.sets[axis];
+  const Index slice = size / set.extent[s];
+  for (Index i = 0, next = 0; i <= set.size[s]; i++) {
+    const Index place = i < set.size[s] ? set.place(s, i) : set.extent[s];
+    if (place > next)
+      std::memset(data + next * slice, 0, (place - next) * slice * sizeof(Real));
+    if (i < set.size[s] && axis + 1 < axes.order)
+      clear_padding(data + place * slice, slice, axes, axis + 1, s);
+    next = place + 1;
+  }
+}
+
+// Readies a tensor of which the kernels will write the real cells, if it is wanted.
+inline void prepare(Call& call, const Storage& of) {
+  const Index size = of.start[call.samples] * of.channels;
+  if (!of.data) return;
+  call.memory.advise(of.data, size * Index(sizeof(Real)));
+  const auto masked = [](const Set* set) { return set->stride > 0; };
+  if (std::none_of(of.axes.sets, of.axes.sets + of.axes.order, masked)) return;
+  call.split({0, call.samples}, call.tasks(size / kLanes), [&](Range own) {
+    for (Index s = own.first; s < own.last; s++)
+      clear_padding(of.data + of.start[s] * of.channels,
+                    (of.start[s + 1] - of.start[s]) * of.channels, of.axes, 0, s);
+  });
+}

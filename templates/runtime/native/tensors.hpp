@@ -1,0 +1,158 @@
+// Addressing. Kernels count real entities only: x(s, i, j) is the cell of sample s
+// at its i-th and j-th, wherever a mask or a packing has put them.
+#pragma once
+#include <algorithm>
+#include <array>
+
+#include "call.hpp"
+
+struct Set {
+  Index* size;    // each sample's real entities
+  Index* extent;  // and the length of its axis in the caller's tensors
+  Index* places;  // where they lie on that axis
+  Index stride;   // between two samples' places; 0 without a mask
+  Real* factors;
+
+  __attribute__((noinline)) explicit Set(Call& call) {
+    const SetArgument given = *call.sets++;
+    size = call.memory.take<Index>(call.samples);
+    extent = call.memory.take<Index>(call.samples);
+    factors = call.memory.take<Real>(call.samples);
+    stride = given.mask ? given.extent : 0;
+    Index longest = 0;
+    for (Index s = 0; s < call.samples; s++) {
+      size[s] = extent[s] = given.sizes ? given.sizes[s] : given.extent;
+      if (size[s] < 0) throw Misfit{};
+      longest = std::max(longest, extent[s]);
+    }
+    places = call.memory.take<Index>(stride ? call.samples * stride : longest);
+    for (Index i = 0; i < longest; i++) places[i] = i;
+    for (Index s = 0; s < call.samples; s++) {
+      if (stride) size[s] = 0;
+      for (Index i = 0; i < stride; i++)
+        if (given.mask[s * stride + i]) places[s * stride + size[s]++] = i;
+      const double mean = double(std::max<Index>(size[s], 1));
+      factors[s] = Real(1 / (given.divisor > 0 ? given.divisor : mean));
+    }
+  }
+
+  Index place(Index s, Index i) const { return places[s * stride + i]; }
+
+  // What the layer's aggregation multiplies a sum over this set by.
+  Constant scale(Index s) const { return {factors[s]}; }
+};
+
+constexpr int kMaxOrder = 3;
+using At = std::array<Index, kMaxOrder>;
+
+// The index set of each axis.
+struct Axes {
+  int order;
+  const Set* sets[kMaxOrder];
+
+  template <class... Sets>
+  Axes(const Sets&... each) : order(sizeof...(each)), sets{&each...} {}
+
+  Index size(Index s, int axis) const { return sets[axis]->size[s]; }
+  Index cells(Index s, bool padded = false) const {
+    Index count = 1;
+    for (int axis = 0; axis < order; axis++)
+      count *= padded ? sets[axis]->extent[s] : size(s, axis);
+    return count;
+  }
+};
+
+enum Home {
+  kGiven,  // one of the caller's tensors, the next of the call's arguments
+  kLocal,  // the kernels' own, without padding
+  kKept,   // the same, but in the caller's memory, for the backward pass to read
+};
+
+struct Storage {
+  Axes axes;
+  Index channels;
+  Index* start;  // each sample's first cell, and then the number of cells
+  Real* data;
+
+  __attribute__((noinline)) Storage(Call& call, Axes of, Index width, Home home)
+      : axes(of), channels(width), start(call.memory.take<Index>(call.samples + 1)) {
+    start[0] = 0;
+    for (Index s = 0; s < call.samples; s++)
+      start[s + 1] = start[s] + axes.cells(s, home == kGiven);
+    const Index size = start[call.samples] * channels;
+    if (home == kGiven) data = call.next(size);
+    else if (home == kLocal || !call.keeps) data = call.memory.take<Real>(size);
+    else data = call.kept ? call.kept + call.kept_size : nullptr;
+    if (home == kKept) call.kept_size += round_up(size, 16);
+  }
+};
+
+template <int Channels, int Order, Home Lives>
+struct Tensor : Storage {
+  Tensor(Call& call, Axes of) : Storage(call, of, Channels, Lives) {}
+
+  template <class... Indices>
+  Cell<Channels> operator()(Index s, Indices... indices) const {
+    static_assert(sizeof...(indices) == Order);
+    [[maybe_unused]] const Set* const* set = axes.sets;
+    Index cell = 0;
+    if constexpr (Lives == kGiven)
+      ((cell = cell * (*set)->extent[s] + (*set)->place(s, indices), set++), ...);
+    else ((cell = cell * (*set)->size[s] + indices, set++), ...);
+    Real* found = data + (start[s] + cell) * Channels;
+    if constexpr (Lives == kGiven && Order > 1) {
+      const std::uintptr_t ahead = std::uintptr_t(found) + 1024;
+#pragma GCC unroll 16
+      for (std::size_t at = 0; at < Channels * sizeof(Real); at += 64)
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead + at), 0, 2);
+    }
+    return {found};
+  }
+};
+
+template <int Channels, int Order>
+using Given = Tensor<Channels, Order, kGiven>;
+template <int Channels, int Order>
+using Local = Tensor<Channels, Order, kLocal>;
+template <int Channels, int Order>
+using Kept = Tensor<Channels, Order, kKept>;
+
+template <int Rows, int Channels>
+struct Bias {
+  Real* data;
+
+  explicit Bias(Call& call) : data(call.next(Rows * Channels)) {}
+  Cell<Channels> operator[](Index row) const { return {data + row * Channels}; }
+};
+
+// What each op's operand is multiplied by, in each sample.
+template <int Ops, int Channels>
+struct Growth {
+  Real* data;
+
+  explicit Growth(Call& call) : data(call.next(call.samples * Ops * Channels)) {}
+  Cell<Channels> operator()(Index s, Index op) const {
+    return {data + (s * Ops + op) * Channels};
+  }
+};
+
+// One op's [in, out] weights and their gradient. An op left out has neither.
+struct Matrix {
+  const Real* value;
+  Real* gradient;
+};
+
+template <int Ops, int In, int Out>
+struct Weight {
+  const Real* value;
+  Real* gradient;
+
+  static constexpr Index size = Index(Ops) * In * Out;
+
+  explicit Weight(Call& call) : value(call.next(size)), gradient(call.next(size)) {
+    call.memory.advise(gradient, size * Index(sizeof(Real)));
+  }
+  Matrix operator[](Index op) const {
+    return {value + op * In * Out, gradient ? gradient + op * In * Out : nullptr};
+  }
+};

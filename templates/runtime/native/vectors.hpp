@@ -1,0 +1,122 @@
+// Arithmetic on the channels of a cell, a vector at a time. Needs `Real`.
+#pragma once
+#include <algorithm>
+#include <cstdint>
+
+using Index = std::int64_t;
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64, kRegisters = 32;
+#elif defined(__AVX__)
+constexpr int kVectorBytes = 32, kRegisters = 16;
+#elif defined(__aarch64__)
+constexpr int kVectorBytes = 16, kRegisters = 32;
+#else
+constexpr int kVectorBytes = 16, kRegisters = 16;
+#endif
+constexpr int kLanes = kVectorBytes / sizeof(Real);
+
+template <int Lanes>
+struct Simd {
+  typedef Real Vector __attribute__((vector_size(Lanes * sizeof(Real))));
+  struct __attribute__((packed, aligned(sizeof(Real)))) Unaligned {
+    Vector value;
+  };
+};
+
+template <int Lanes = kLanes>
+inline typename Simd<Lanes>::Vector load(const Real* from) {
+  return reinterpret_cast<const typename Simd<Lanes>::Unaligned*>(from)->value;
+}
+
+template <int Lanes = kLanes>
+inline void store(Real* to, typename Simd<Lanes>::Vector value) {
+  reinterpret_cast<typename Simd<Lanes>::Unaligned*>(to)->value = value;
+}
+
+constexpr Index round_up(Index value, Index step) {
+  return (value + step - 1) / step * step;
+}
+
+// Covers any number of channels with whole vectors: the last overlaps the one before.
+template <int Channels>
+struct Cover {
+  static constexpr int widest(int at_most) {
+    return at_most <= Channels ? at_most : widest(at_most / 2);
+  }
+  static constexpr int lanes = widest(kLanes);
+  static constexpr int count = (Channels + lanes - 1) / lanes;
+  static constexpr int start(int v) { return std::min(v * lanes, Channels - lanes); }
+};
+
+// Sums and products of cells are lazy, so that an assignment is one loop.
+template <class Left, class Right, bool Multiply>
+struct Combined {
+  static constexpr int channels = std::max(Left::channels, Right::channels);
+  Left left;
+  Right right;
+
+  template <int Lanes>
+  auto get(int c) const {
+    const auto a = left.template get<Lanes>(c);
+    const auto b = right.template get<Lanes>(c);
+    if constexpr (Multiply) return a * b;
+    else return a + b;
+  }
+};
+
+template <class Left, class Right, int = Left::channels + Right::channels>
+inline Combined<Left, Right, false> operator+(Left left, Right right) {
+  return {left, right};
+}
+
+template <class Left, class Right, int = Left::channels + Right::channels>
+inline Combined<Left, Right, true> operator*(Left left, Right right) {
+  return {left, right};
+}
+
+// The same number in every channel.
+struct Constant {
+  static constexpr int channels = 0;
+  Real value;
+
+  template <int Lanes>
+  auto get(int) const {
+    return value - typename Simd<Lanes>::Vector{};
+  }
+};
+
+// The channels of one cell. With Channels = 0, an assignment's other side counts them.
+template <int Channels>
+struct Cell {
+  static constexpr int channels = Channels;
+  Real* data;
+
+  Cell(Real* first) : data(first) {}
+  Cell(const Cell&) = default;
+
+  template <int Lanes>
+  auto get(int c) const {
+    return load<Lanes>(data + c);
+  }
+
+  // Assigning writes the channels, and never moves the pointer.
+  void operator=(const Cell& other) const { operator= <Cell>(other); }
+
+  template <class Value>
+  void operator=(Value value) const {
+    using Vectors = Cover<std::max(Channels, Value::channels)>;
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors::count; v++) {
+      const int c = Vectors::start(v);
+      store<Vectors::lanes>(data + c, value.template get<Vectors::lanes>(c));
+    }
+  }
+};
+
+// The cell if `condition` holds, or else zeros: how a term lands on a diagonal.
+template <int Channels>
+inline Cell<Channels> when(bool condition, Cell<Channels> cell) {
+  alignas(64) static Real zeros[Channels];
+  return {condition ? cell.data : zeros};
+}
