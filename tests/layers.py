@@ -8,11 +8,10 @@ from permeq_codegen.api import import_source
 
 # As values of `tuned`, these send a small input down a path meant for other sizes.
 FORCED = {
-    "large": "_SPARSE_TERMS = _BITWISE_FROM = 0",
-    "fourier": "_SPARSE_TERMS = _FOURIER_FROM = _FOURIER_WIDTH = 0; _PIECE = 1",
-    "sparse": "_SPARSE_TERMS = 2**40; _SPARSE_PIECE = 50",
+    "fourier": {"_FOURIER_FROM": 0, "_FOURIER_WIDTH": 0, "_FOURIER_CELLS": 100},
+    "pieces": {"_PIECE": 20},
 }
-FILES = [False, True, "large"]
+FILES = [False, True]
 
 _modules = {}
 
@@ -22,7 +21,10 @@ def module(k1, k2, **options):
     if key not in _modules:
         tuned = options.pop("tuned", False)
         text = generate(k1, k2, tuned=bool(tuned), **options)
-        _modules[key] = import_source(text + FORCED.get(tuned, ""))
+        _modules[key] = file = import_source(text + f"# {tuned}\n" * (tuned in FORCED))
+        for name, value in FORCED.get(tuned, {}).items():
+            assert name in vars(file), f"this file has no {name} to force"
+            setattr(file, name, value)
     return _modules[key]
 
 

@@ -92,7 +92,10 @@ def test_a_file_holds_only_what_it_needs():
     assert "autograd.Function" not in generate(2, 2)
     assert "_FourierBasis" not in generate(2, 2, tuned=True, symmetric="input")
     small = generate(2, 2, tuned=True, ops="ab->ba")
-    assert "_Sparse" not in small and "_mix_block" not in small
+    assert "_mix_paired" not in small
+    assert "_young_irreps" not in generate(
+        2, 2, tuned=True
+    )
     schedule = inspect.getsource(load(2, 2, ops="ab->ab,ab->ac")._schedule)
     assert schedule.count("pool(") == 1 and schedule.count(" @ ") == 2
 

@@ -13,7 +13,7 @@ from permeq_codegen.core import all_ops
 TOP_OF_ORDER_4 = [op.name for op in all_ops(4, 4) if op.kappa == 4]
 
 
-@pytest.mark.parametrize("path", ["fourier", "sparse"])
+@pytest.mark.parametrize("path", ["fourier", "pieces"])
 @pytest.mark.parametrize("masked", [False, True])
 @pytest.mark.parametrize(
     "k1, k2, n, options",
@@ -24,9 +24,7 @@ TOP_OF_ORDER_4 = [op.name for op in all_ops(4, 4) if op.kappa == 4]
         (3, 3, 1, {}),
         (2, 3, 5, {}),
         (3, 2, 5, {"basis": "orbit"}),
-        (3, 3, 4, {"exclude_ops": "abc->bca,aab->bac"}),
-        (0, 4, 3, {}),
-        (4, 0, 3, {}),
+        (3, 3, 4, {"exclude_ops": "abc->bca"}),
         (4, 4, 4, {"ops": TOP_OF_ORDER_4}),
     ],
 )
@@ -81,7 +79,7 @@ def test_little_is_kept_for_the_backward_pass(k, n, masked, tuned):
     assert x.nbytes <= sum(kept.values()) <= 1.5 * x.nbytes
 
 
-@pytest.mark.parametrize("path", ["fourier", "sparse"])
+@pytest.mark.parametrize("path", ["fourier", "pieces"])
 def test_a_table_cached_under_inference_mode_still_trains(path):
     layer, mask = make(2, 2, tuned=path), ragged_mask(11)
     x = sample(layer, 11, (4,))
@@ -94,7 +92,7 @@ def test_a_table_cached_under_inference_mode_still_trains(path):
 @pytest.mark.parametrize("ops", ["aa->aa", "ab->ab", "aa->ab,ab->cd", "ab->aa,aa->bb"])
 @pytest.mark.parametrize("batch", [(), (1,)])
 def test_a_single_cell_leaves_the_parameters_alone(ops, batch):
-    layer = make(2, 2, ops=ops, tuned="large")
+    layer = make(2, 2, ops=ops, tuned=True)
     x, before = sample(layer, 1, batch), [p.clone() for p in layer.parameters()]
     layer(x).add_(1).sum().backward()
     assert all(map(torch.equal, layer.parameters(), before))

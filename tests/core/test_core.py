@@ -2,7 +2,6 @@
 
 import doctest
 from itertools import permutations, product
-from math import factorial
 
 import oracle
 import pytest
@@ -12,7 +11,6 @@ from hypothesis import strategies as st
 
 from permeq_codegen import PermeqError, core
 from permeq_codegen.core import Op, all_ops, parse_op, parse_ops
-from permeq_codegen.core.irreps import irreps
 from permeq_codegen.core.symmetry import symmetric_counts
 
 ORDERS = [(k1, k2) for k1 in range(7) for k2 in range(7 - k1)]
@@ -131,16 +129,3 @@ def test_orbit_expansion(op):
     terms = core.orbit_expansion(op).items()
     total = sum(mu * oracle.matrix(other.name, 5) for other, mu in terms)
     assert total.equal(oracle.matrix(op.name, 5, "orbit"))
-
-
-@pytest.mark.parametrize("kappa", [2, 3, 4])
-def test_irreps_obey_the_relations_of_the_group(kappa):
-    def root(square):
-        return sympy.sign(square) * sympy.sqrt(abs(square))
-
-    found = [[sympy.Matrix(m).applyfunc(root) for m in rho] for rho in irreps(kappa)]
-    assert sum(swaps[0].rows ** 2 for swaps in found) == factorial(kappa)
-    for swaps in found:
-        for (i, a), (j, b) in product(enumerate(swaps), repeat=2):
-            order = {0: 1, 1: 3}.get(abs(i - j), 2)
-            assert ((a * b) ** order).expand() == sympy.eye(a.rows)

@@ -26,20 +26,6 @@ class _StandIn(NamedTuple):
     forward: Callable[..., Any]
     backward: Callable[..., Sequence[Any]]
 
-    def __call__(
-        self, x: _Tensors, weight: _Tensors, bias: _Tensors, n: Any, *more: Tensor
-    ) -> Any:
-        arguments = x, weight, bias, *more
-        tensors = _flat(arguments)
-        # The schedule keeps no x for a frozen weight.
-        trained = all(w.requires_grad for w in _flat([weight]))
-        if not _is_plain_eager(*tensors) or (torch.is_grad_enabled() and not trained):
-            return self.schedule(x, weight, bias, n, *more)
-        apply: Callable[..., Any] = _Passes.apply
-        y_keys: list[_Keys] = []
-        ys = apply(self, n, _keys(arguments), y_keys, *tensors)
-        return _nested(ys, y_keys)[0]
-
 
 class _Passes(torch.autograd.Function):
     """Higher and batched derivatives come from the schedule."""
@@ -51,12 +37,13 @@ class _Passes(torch.autograd.Function):
         # A checkpoint needs the same tensors saved with and without a dispatch mode.
         read, kept = ctx.passes.reduce(x, ctx.n)
         ctx.save_for_backward(*_flat([x, weight, *more]), *kept)
-        if _in_dispatch_mode():  # which may count, trace or hold on to any result
+        if watched := _in_dispatch_mode():  # which may count, trace or keep any result
             y = ctx.passes.schedule(x, weight, ctx.bias, ctx.n, *more)
         else:
             y = ctx.passes.forward(read, kept, weight, ctx.bias, ctx.n, *more)
         ctx.y_keys += _keys([y])
-        return tuple(y.detach() for y in _flat([y]))  # a view would refuse relu_()
+        # A view would refuse relu_(), and a tracer would record a detach.
+        return tuple(y.clone() if watched else y.detach() for y in _flat([y]))
 
     @staticmethod
     def backward(ctx: Any, *dys: Tensor) -> tuple[Tensor | None, ...]:

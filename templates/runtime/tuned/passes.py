@@ -1,0 +1,106 @@
+"""Choosing the tuned passes, and the small helpers that their lines call."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..pytorch.entities import _along, _IndexSet
+from .eager import _is_plain_eager
+from .stand_in import _flat, _Keys, _keys, _nested, _Passes, _StandIn, _Tensors
+
+
+def _run_passes(
+    passes: _StandIn,
+    x: _Tensors,
+    weight: _Tensors,
+    bias: _Tensors,
+    n: Any,
+    *more: Tensor,
+) -> Any:
+    """The passes where they apply, and the schedule elsewhere."""
+    arguments = x, weight, bias, *more
+    tensors, sets = _flat(arguments), n if isinstance(n, dict) else {"": n}
+    # The schedule keeps no x for a frozen weight.
+    frozen = torch.is_grad_enabled() and not any(
+        w.requires_grad for w in _flat([weight])
+    )
+    if (
+        frozen
+        or not _is_plain_eager(*tensors)
+        or not all(map(_is_linear, sets.values()))
+    ):
+        return passes.schedule(x, weight, bias, n, *more)
+    own = {name: _LinearSet.of(entities) for name, entities in sets.items()}
+    apply: Callable[..., Any] = _Passes.apply
+    y_keys: list[_Keys] = []
+    tensors = [tensor.contiguous() for tensor in tensors]
+    ys = apply(passes, own.get("", own), _keys(arguments), y_keys, *tensors)
+    return _nested(ys, y_keys)[0]
+
+
+def _is_linear(n: _IndexSet) -> bool:
+    learned = getattr(n.reference_n, "requires_grad", False)
+    return n.aggregation != "max" and n.size > 0 and not learned
+
+
+class _LinearSet(_IndexSet):
+    """An index set under "mean" or "sum" that keeps what it has worked out."""
+
+    scales: dict[int, Tensor]  # by the number of axes that they fit
+    bits: dict[tuple[int, ...], Tensor]  # by the index sets of a tensor's axes
+
+    @classmethod
+    def of(cls, n: _IndexSet) -> "_LinearSet":
+        """A copy, as the caller may change a mask before the backward pass."""
+        mask = None if n.mask is None else n.mask.clone()
+        own = cls(n.size, mask, n.aggregation, float(n.reference_n or 1))
+        own.scales, own.bits = {}, {}
+        return own
+
+    def pool(self, x: Tensor, dim: int) -> Tensor:
+        return self.scaled(x.sum(dim))
+
+    def scaled(self, x: Tensor) -> Tensor:
+        dims = 0 if self.mask is None else x.dim()
+        if dims not in self.scales:
+            self.scales[dims] = x.new_ones(()) / self.divisor(x)
+        return x * self.scales[dims]
+
+
+def _zero_padding(
+    x: Tensor, axes: Sequence[_LinearSet], in_place: bool = False
+) -> Tensor:
+    """`_fill_padding` as a bitwise and, which is several times faster."""
+    masks = [
+        (n.mask, dim)
+        for dim, n in enumerate(axes, -1 - len(axes))
+        if n.mask is not None
+    ]
+    if not masks:
+        return x.contiguous()
+    known, key = axes[0].bits, tuple(map(id, axes))
+    if key not in known:
+        real = functools.reduce(
+            torch.mul, (_along(mask, dim, x) for mask, dim in masks)
+        )
+        known[key] = -real.to(torch.int32 if x.dtype == torch.float32 else torch.int64)
+    bits = x.view(known[key].dtype)
+    if in_place:
+        bits &= known[key]
+        return x.contiguous()
+    return (bits & known[key]).view(x.dtype).contiguous()
+
+
+def _matrices(weight: Tensor, runs: dict[str, int]) -> dict[str, Tensor]:
+    """A view of each run of ops as one matrix."""
+    _, c, d = weight.shape
+    parts = weight.reshape(-1, d).split_with_sizes([ops * c for ops in runs.values()])
+    return dict(zip(runs, parts, strict=True))
+
+
+def _total(x: Tensor, order: int) -> Tensor:
+    """The sum over the batch of a tensor with this many entity axes."""
+    return x.reshape(-1, *x.shape[-1 - order :]).sum(0)
