@@ -7,9 +7,21 @@ from itertools import product
 
 import torch
 import torch.distributed as dist
-from layers import assert_same, make, ragged_mask, sample
+from layers import assert_same, make, module, ragged_mask, sample
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+
+
+def initialise_late(kind, mesh):
+    """The gain is 1, though the ops that carry it are the second process's."""
+    with torch.device("meta"):
+        layer = kind(64, 64)
+    fully_shard(layer, mesh=mesh)
+    layer.to_empty(device="cpu")
+    for parameter in layer.parameters():
+        torch.nn.init.constant_(parameter, torch.nan)
+    layer.reset_parameters()
+    assert 0.7 < layer(torch.randn(4, 10, 10, 64)).square().mean() < 1.4
 
 
 def compare(rank, store):
@@ -31,6 +43,8 @@ def compare(rank, store):
         expected = [parameter.grad for parameter in layer.parameters()]
         assert_same([p.grad for p in replicated.parameters()], expected)
         assert_same([p.grad.full_tensor() for p in sharded.parameters()], expected)
+    for options in {}, {"factorized": True}, {"basis": "orbit"}:
+        initialise_late(module(2, 2, **options).PermEq2to2, mesh)
     dist.destroy_process_group()
 
 

@@ -41,6 +41,11 @@ def layers(draw):
         raise
 
 
+def shared_out(layer, gradient):
+    first = layer.layout == "channels-first"
+    return oracle.symmetrised(gradient.movedim(1, -1) if first else gradient, layer.k1)
+
+
 @settings(max_examples=120)
 @given(layers(), st.integers(1, 4), st.booleans(), st.integers(0, 2**16))
 def test_any_layer_equals_the_oracle(layer, n, masked, seed):
@@ -52,12 +57,15 @@ def test_any_layer_equals_the_oracle(layer, n, masked, seed):
     )
     if masked:
         x = poisoned(layer, x, mask, torch.nan)
-    # The equal entries of a symmetric input share a maximum's gradient at will.
+    # The equal entries of a symmetric input share a maximum's gradient at will,
+    # so only their total counts.
     tied = layer.aggregation == "max" and layer.symmetric in ("input", "both")
+    if tied:
+        expected[1] = shared_out(layer, expected[1])
     for method in layer.forward, layer.reference_forward:
         actual = with_gradients(
             layer, lambda x, f=method: f(x, mask, **size(layer, n)), x
         )
         if tied:
-            actual[1] = expected[1]
+            actual[1] = shared_out(layer, actual[1])
         assert_same(actual, expected)

@@ -18,7 +18,8 @@ ops = st.builds(Op.of, st.text("uvwxyz", max_size=8), st.text("uvwxyz", max_size
 
 
 def test_the_examples_in_the_docstring():
-    assert doctest.testmod(core) == (0, 3)
+    results = doctest.testmod(core)
+    assert results.attempted and not results.failed
 
 
 @pytest.mark.parametrize("k1, k2", ORDERS)
