@@ -125,8 +125,21 @@ def _weight(layer, suffix):
     return torch.einsum("ki,io->kio", a, first) + torch.einsum("ko,io->kio", b, second)
 
 
-def sample_outputs(layer, x, sizes):
-    """What the layer's formula gives for one unpadded sample. All three are dicts."""
+def _over_stored(name, x, axes, basis, aggregation, stored):
+    """An op over those cells of x at which `stored` is True: 0 over none."""
+    covered = apply(name, stored[..., None].to(x.dtype), axes, basis)
+    if aggregation == "max":
+        lowered = x.masked_fill(~stored[..., None], -1e30)
+        return torch.where(covered > 0, apply(name, lowered, axes, basis, "max"), 0)
+    total = apply(name, x * stored[..., None], axes, basis)
+    return total / covered.clamp(min=1) if aggregation == "mean" else total
+
+
+def sample_outputs(layer, x, sizes, stored=()):
+    """What the layer's formula gives for one unpadded sample. All are dicts.
+
+    `stored` marks the cells of each sparse input.
+    """
     (inputs, outputs), reference = tensors(layer), layer.reference_n
     named = "[" in layer.op_names[0]
     reduce = "max" if layer.aggregation == "max" else "sum"
@@ -140,10 +153,14 @@ def sample_outputs(layer, x, sizes):
             rows[suffix] = enumerate(_weight(layer, suffix))
         row, weight = next(rows[suffix])
         axes = tuple((s, sizes[s]) for s in inputs[source] + outputs[target])
-        value = apply(f"{left}->{right}", x[source], axes, layer.basis, reduce)
+        op = f"{left}->{right}", x[source], axes, layer.basis
+        if source in stored:
+            value = _over_stored(*op, layer.aggregation, stored[source])
+        else:
+            value = apply(*op, reduce)
         for letter in set(left) - set(right):
             own, size = axes[left.index(letter)]
-            mean = layer.aggregation == "mean"
+            mean = layer.aggregation == "mean" and source not in stored
             value = value / (max(size, 1) if mean else reference.get(own) or 1)
         if row < len(getattr(layer, "exponent", ())):
             value = (

@@ -1,0 +1,149 @@
+"""The parts of a packed or sparse layer that differ from a dense one's."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import product
+from typing import Literal
+
+from ....core import TensorSpec, Term, letters
+from ....program.lower import lower
+from ....program.program import Program
+from ....program.storage import stored_as_cells, tensor_space
+from ....spec.layer import LayerSpec
+from ...python.library import Library
+from ...python.op_functions import docstring
+from ...python.printer import function
+from ...python.tables import literal
+from ..dense import Dense, repeated
+from ..parts import LayerParts
+from .packing import define_packing, index_sets, space_text
+from .printer import Packed
+
+
+class PackedParts(LayerParts):
+    printer_type = Packed
+
+    def __init__(self, spec: LayerSpec, library: Library, prefix: str = "") -> None:
+        super().__init__(spec, library, prefix)
+        self.sparse = spec.storage == "sparse"
+        self.folders = ["packed", *self.folders]
+
+    @cached_property
+    def program(self) -> Program:
+        return stored_as_cells(lower(self.spec), self.signature, self.sparse)
+
+    def printer(self, sets_name: str = "cells") -> Dense:
+        return super().printer(sets_name)
+
+    def packing_class(self) -> str:
+        return define_packing([self])
+
+    def space(
+        self,
+        side: Literal["inputs", "outputs"],
+        tensor: TensorSpec,
+        packing: str = "packing",
+    ) -> str:
+        return space_text(tensor_space(tensor, side, self.sparse), packing)
+
+    # The ops, each from its own pattern: an orbit op needs no free ones.
+
+    @property
+    def op_parameters(self) -> str:
+        return 'x: Tensor, packing: Packing, reduce: str = "sum"'
+
+    def op_function(self, term: Term) -> str:
+        op, use = term.op, self.library.use
+        lines = docstring(term, self.orbit, self.spec.line_length)
+        for name, space, variables in (
+            ("read", self.space("inputs", term.pair.source), op.input_variables),
+            ("write", self.space("outputs", term.pair.target), op.output_variables),
+        ):
+            arguments = [space, *(f'"i{v}"' for v in variables)]
+            arguments += ["distinct=True"] * (self.orbit and len(variables) > 1)
+            match = use("packing.definition._match")
+            lines.append(f"{name} = {match}({', '.join(arguments)})")
+        helper, apart = "_transfer", ""
+        if self.orbit:
+            pairs = [
+                (f"i{summed}", f"i{repeat}")
+                for summed, repeat in product(op.summation, op.broadcast)
+                if term.variable_sets[summed] == term.variable_sets[repeat]
+            ]
+            helper, apart = "_transfer_distinct", f", {literal(pairs)}"
+        transfer = use(f"packing.definition.{helper}")
+        lines.append(f"return {transfer}(x, read, write, reduce{apart})")
+        return function(term.function_name, [self.op_parameters], "Tensor", lines)
+
+    @property
+    def free_ops(self) -> list[Term]:
+        return []
+
+    def bias_arguments(self, y: TensorSpec) -> str:
+        """The patterns of an output's biases, and its index sets."""
+        patterns = literal([letters(own) for own in self.selection.output_biases[y]])
+        if self.signature.is_plain:
+            patterns = "self.bias_patterns"
+        elif len(patterns) > self.spec.line_length and not self.selection.symmetric:
+            helper = self.library.use("pytorch.biases._patterns")
+            patterns = f"{helper}({repeated(y.sets)})"
+        return f"{patterns}, {repeated(y.sets)}"
+
+    # The class.
+
+    @property
+    def options(self) -> str:
+        return f'{super().options}\n    storage = "{self.spec.storage}"'
+
+    @property
+    def parameters(self) -> str:
+        return f"x: {self.argument}, packing: Packing"
+
+    @property
+    def arguments(self) -> str:
+        return "x, packing"
+
+    def shape(self, axes: Sequence[str], channels: str, batch: str = "") -> str:
+        return f"cells, {channels}"
+
+    def example(self) -> list[str]:
+        """The lines that build a Packing for two samples, and call the layer."""
+        names, inputs = index_sets(self.signature), self.signature.inputs
+        sizes = dict.fromkeys(names, "[3, 2]")
+        lines = [f"sizes = {_by_name(sizes) if names[1:] else sizes[names[0]]}"]
+        arguments = ["sizes"]
+
+        def rows(tensor: TensorSpec) -> int:
+            listed = self.sparse and tensor.order > 1
+            return 3 if listed else int(3**tensor.order + 2**tensor.order)
+
+        known = {(x.name, x.sets) for x in inputs}
+        new = [y for y in self.signature.outputs if (y.name, y.sets) not in known]
+        for name, side in ("cells", inputs), ("out_cells", new):
+            cells = {
+                x.name: f"torch.tensor([[0, 1, 3]{', [1, 2, 4]' * (x.order - 1)}])"
+                for x in side
+                if self.sparse and x.order > 1
+            }
+            lines += _assigned(name, cells)
+            arguments += [f"{name}={name}"] * bool(cells)
+        lines += _assigned("x", {x.name: f"torch.randn({rows(x)}, 16)" for x in inputs})
+        y = self.signature.outputs[0]
+        first = f'y["{y.name}"] is ' * bool(y.name)
+        return [
+            *lines,
+            f"packing = Packing({', '.join(arguments)})",
+            f"y = layer(x, packing)  # {first}[{rows(y)}, 32]",
+        ]
+
+
+def _by_name(values: dict[str, str]) -> str:
+    return "{" + ", ".join(f'"{name}": {text}' for name, text in values.items()) + "}"
+
+
+def _assigned(variable: str, values: dict[str, str]) -> list[str]:
+    """One bare value, or a dict that is filled a line at a time."""
+    if not any(values):
+        return [f"{variable} = {text}" for text in values.values()]
+    lines = (f'{variable}["{name}"] = {text}' for name, text in values.items())
+    return [f"{variable} = {{}}", *lines]

@@ -1,0 +1,1 @@
+"""What packed and sparse layers need at run time."""
