@@ -2,11 +2,13 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from typing import NoReturn
 
 from ..errors import PermeqError
 from .listing import some
 from .names import parse_op, parse_ops
+from .ops import Op
 from .signature import Pair, Signature, TensorSpec, Term
 
 _TOKEN = re.compile(r"->|→|[^\s\[\](){},;→>-]+|\S")
@@ -126,6 +128,24 @@ def parse_terms(text: str, signature: Signature) -> list[Term | Pair]:
             f"letters in brackets, or {pair} for all the ops of a pair"
         )
     return [_term(match, signature) for match in _TERM.finditer(text)]
+
+
+def read_ops(names: Iterable[str], signature: Signature) -> dict[Pair, tuple[Op, ...]]:
+    """A generated layer's `op_names`, as the rows of each pair's weight."""
+    found: dict[Pair, list[Op]] = {}
+    for name in names:
+        for term in parse_terms(name, signature):
+            if isinstance(term, Term):
+                found.setdefault(term.pair, []).append(term.op)
+    return {pair: tuple(ops) for pair, ops in found.items()}
+
+
+def read_biases(
+    patterns: Iterable[str], signature: Signature
+) -> dict[Pair, tuple[Op, ...]]:
+    """The same for its `bias_patterns`. A bias is an op on an input without axes."""
+    names = (f"[]->{p}" if signature.is_named else f"->{p}" for p in patterns)
+    return read_ops(names, Signature((TensorSpec("", ()),), signature.outputs))
 
 
 def _term(match: re.Match[str], signature: Signature) -> Term | Pair:

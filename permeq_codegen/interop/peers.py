@@ -10,11 +10,10 @@ from math import perm
 from numbers import Real
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from ..core import Op
-from .form import Scale, fixed_mean, mean, plain_sum
+from ..core import Term
+from .form import FACTORS, Scale, Sizes, Values, fixed_mean, mean, plain_sum
 
 
 @dataclass(frozen=True)
@@ -33,10 +32,10 @@ _IGNORED = Setting(None, matters=False)
 
 @dataclass(frozen=True)
 class Storage:
-    """Parameters, by their axes, and how they make [slots, in, out]."""
+    """Parameters, by their axes, and how they make `weight` or its factors."""
 
     axes: Mapping[str, str]
-    weight: Callable[..., Tensor]
+    values: Callable[..., Values]
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,7 @@ class Layer:
     bias_axes: str = "out"
     scale: Scale | None = None
     when: Mapping[str, Sequence[object]] = field(default_factory=dict)
+    without_exponent: int = 0  # leading slots
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,9 @@ class Peer:
     # Why these settings, taken together, cannot be loaded; empty if they can.
     objection: Callable[[Mapping[str, Any]], str] = lambda settings: ""
     bias_is_optional: bool = False
+    # With settings that give it exponents of n / typical_n: that size.
+    typical_n: Callable[[Mapping[str, Any]], float | None] = lambda settings: None
+    exponent: str = ""
     # Parameters that have no equivalent here, by the start of their names.
     refused: Mapping[str, str] = field(default_factory=dict)
 
@@ -72,7 +75,7 @@ def _one_of(*values: object, why: str = "") -> Setting:
 
 
 def _slots_last(name: str) -> Storage:
-    return Storage({name: "in out slots"}, lambda w: w.permute(2, 0, 1))
+    return Storage({name: "in out slots"}, lambda w: {"weight": w.permute(2, 0, 1)})
 
 
 def _from(inputs: str, outputs: str) -> str:
@@ -99,8 +102,8 @@ _IGN = Peer(
 )
 
 
-def _factorised(c00: Tensor, c01: Tensor, c10: Tensor, c11: Tensor) -> Tensor:
-    return torch.einsum("it,io->tio", c00, c10) + torch.einsum("ot,io->tio", c01, c11)
+def _factors(c00: Tensor, c01: Tensor, c10: Tensor, c11: Tensor) -> Values:
+    return dict(zip(FACTORS, (c00.T, c10, c01.T, c11), strict=True))
 
 
 def _pelican_objection(settings: Mapping[str, Any]) -> str:
@@ -134,7 +137,7 @@ _PELICAN = Peer(
                 "coefs10": "in out",
                 "coefs11": "in out",
             },
-            _factorised,
+            _factors,
         ),
     ],
     layers=[
@@ -145,14 +148,13 @@ _PELICAN = Peer(
             """ab->ab ab->ba aa->aa aa->ba aa->ab ab->bb ab->cb ab->bc ab->aa ab->ca
             ab->ac aa->bc aa->bb ab->cd ab->cc""",
             {"bias": "ab", "diag_bias": "aa"},
+            without_exponent=5,
         ),
     ],
     settings={
         "config": _one_of(
-            "s",
-            "m",
-            why="capital letters learn exponents of n, and several letters mix "
-            "aggregations, which no fixed weights can match; ",
+            *"smSM",
+            why="several letters mix aggregations, and the others are not linear; ",
         ),
         "average_nobj": Setting(
             49, lambda n: isinstance(n, Real) and float(n) > 0, "it must be positive"
@@ -172,18 +174,20 @@ _PELICAN = Peer(
     },
     objection=_pelican_objection,
     scale=lambda settings: (
-        mean if settings["config"] == "m" else fixed_mean(settings["average_nobj"])
+        mean
+        if settings["config"] in "mM"
+        else fixed_mean({"n": settings["average_nobj"]})
     ),
     bias_is_optional=True,
-    refused={
-        "alphas": "it holds learned exponents of n (config='M'), which no fixed "
-        "weights can match; only layers trained with config='s' or 'm' can be loaded"
-    },
+    typical_n=lambda settings: (
+        settings["average_nobj"] if settings["config"].isupper() else None
+    ),
+    exponent="alphas.0",
 )
 
 
-def _at_least_one_division(op: Op, n: int) -> float:
-    return min(mean(op, n), 1 / n)
+def _at_least_one_division(term: Term, sizes: Sizes) -> float:
+    return min(mean(term, sizes), 1 / sizes["n"])
 
 
 # github.com/horacepan/permeqlayers at ee43a17
@@ -243,15 +247,16 @@ _PERMEQLAYERS = Peer(
 )
 
 
-def _mean_of_distinct_terms(op: Op, n: int) -> float:
-    terms = perm(max(n - len(set(op.outputs)), 0), len(op.summation))
+def _mean_of_distinct_terms(term: Term, sizes: Sizes) -> float:
+    free = int(sizes["n"]) - len(set(term.op.outputs))
+    terms = perm(max(free, 0), len(term.op.summation))
     return 1 / terms if terms else 0.0
 
 
 # github.com/jw9730/hot at d6d1014. cfg="light" keeps only the leading slots.
 _HOT = Peer(
     basis="orbit",
-    storages=[Storage({"weight.weight": "slots*in out"}, lambda w: w)],
+    storages=[Storage({"weight.weight": "slots*in out"}, lambda w: {"weight": w})],
     layers=[
         Layer(
             " ".join(slots.split()[:count]),
@@ -284,4 +289,30 @@ _HOT = Peer(
     bias_is_optional=True,
 )
 
-PEERS = {"ign": _IGN, "pelican": _PELICAN, "permeqlayers": _PERMEQLAYERS, "hot": _HOT}
+_EMBEDDED = (
+    "io_embed=True adds embeddings to the inputs, which no equivariant layer does. "
+    "Load without in_embed, out_embed and out_bias_embed, and add them to x yourself"
+)
+
+# NPLinear of nfn 0.1.2. Its slots depend on the network, so `mlp` lists them.
+_NFN = Peer(
+    basis="diagram",
+    storages=[Storage({"layer_0.weight": "out in 1 1"}, dict)],
+    layers=[],
+    settings={
+        "io_embed": Setting(False, lambda on: not on, _EMBEDDED, matters=False),
+        **dict.fromkeys(
+            ["network_spec", "in_channels", "out_channels", "init_type"], _IGNORED
+        ),
+    },
+    scale=lambda settings: mean,
+    refused={"in_embed": _EMBEDDED},
+)
+
+PEERS = {
+    "ign": _IGN,
+    "pelican": _PELICAN,
+    "permeqlayers": _PERMEQLAYERS,
+    "hot": _HOT,
+    "nfn": _NFN,
+}

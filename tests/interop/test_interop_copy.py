@@ -1,12 +1,12 @@
 """`copy_weights` keeps the function the same, or refuses."""
 
 from functools import cache
-from itertools import permutations
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from layers import on_dicts, samples_for
 
 from permeq_codegen import PermeqError, load
 from permeq_codegen.interop import copy_weights
@@ -17,17 +17,23 @@ MAX = {"aggregation": "max"}
 FIXED = {"aggregation": "sum", "reference_n": 7}
 ORBIT = {"basis": "orbit"}
 SUBSET = {"ops": "ab->ba,aa->bc,ab->ca"}
+FACTORS = {"factorized": True}
+POWERS = {"exponents": True, "typical_n": 4}
+GRAPH = {"signature": "node[n], edge[n,n] -> edge[n,n], graph[]"}
+NODES = {"signature": "node[n] -> edge[n,n]"}
+SETS = {"signature": "[n,n,m] -> [m,n]"}
 
 
 @cache
 def layer_class(k1, k2, **options):
-    return getattr(load(k1, k2, **options), f"PermEq{k1}to{k2}")
+    orders = () if "signature" in options else (k1, k2)
+    return load(*orders, class_name="Layer", **options).Layer
 
 
 def build(k1=2, k2=2, out_channels=3, **options):
-    names = ("aggregation", "reference_n", "bias")
+    names = ("aggregation", "reference_n", "bias", "typical_n")
     arguments = {name: options.pop(name) for name in names if name in options}
-    cls = layer_class(k1, k2, **options)
+    cls = layer_class(k1, k2, **dict(sorted(options.items())))
     layer = cls(2, out_channels, dtype=torch.float64, **arguments)
     for parameter in layer.parameters():
         torch.nn.init.normal_(parameter)
@@ -35,11 +41,14 @@ def build(k1=2, k2=2, out_channels=3, **options):
 
 
 def agree(source, target, n):
-    x = torch.randn(2, *[n] * source.k1, 2, dtype=torch.float64)
-    if source.symmetric in ("input", "both"):
-        x = sum(x.permute(0, *p, -1) for p in permutations(range(1, source.k1 + 1)))
-    size = {} if source.k1 else {"n": n}
-    return torch.allclose(source(x, **size), target(x, **size), rtol=1e-9, atol=1e-9)
+    """Whether the target gives the source's outputs, whatever else it is fed."""
+    x = samples_for(source, {"n": n, "m": n + 1})
+    size = {"n": n} if getattr(source, "k1", None) == 0 else {}
+    more = samples_for(target, {"n": n, "m": n + 1}) | x
+    theirs, ours = on_dicts(source, x, **size), on_dicts(target, more, **size)
+    return all(
+        torch.allclose(y, ours[k], rtol=1e-9, atol=1e-9) for k, y in theirs.items()
+    )
 
 
 @pytest.mark.parametrize(
@@ -58,7 +67,18 @@ def agree(source, target, n):
             {"symmetric": "both", "k2": 3} | SUM,
             {"symmetric": "output", "k2": 3} | ORBIT | SUM,
         ),
-        ({"k1": 3, "k2": 3} | ORBIT | FIXED, {"k1": 3, "k2": 3} | FIXED),
+        ({"k2": 3} | ORBIT | FIXED, {"k2": 3} | FIXED),
+        (FACTORS, {}),
+        (SUBSET | FACTORS | FIXED, FACTORS | ORBIT | SUM),
+        ({}, POWERS),
+        (POWERS, POWERS | {"typical_n": 9}),
+        (SUBSET | POWERS | FACTORS | FIXED, POWERS | FACTORS | SUM),
+        (POWERS | FACTORS | {"symmetric": "both"} | MAX, POWERS | MAX),
+        (NODES, GRAPH),
+        (GRAPH | FACTORS | {"symmetric": "both"}, GRAPH),
+        (GRAPH | ORBIT | FIXED, GRAPH | SUM),
+        (SETS | SUM | {"reference_n": {"m": 3}}, SETS | ORBIT | SUM),
+        (SETS | {"symmetric": "input"}, SETS),
         ({"k1": 0} | MEAN, {"k1": 0} | ORBIT | MEAN),
     ],
 )
@@ -92,6 +112,36 @@ def test_a_mean_layer_changes_basis_for_one_size_only():
     assert agree(source, target, 5) and not agree(source, target, 6)
 
 
+@pytest.mark.parametrize(
+    ("source", "target", "n"),
+    [(POWERS | FACTORS, ORBIT, 5), (SETS, SETS | ORBIT | SUM, {"n": 5, "m": 6})],
+)
+def test_exponents_and_several_sets_at_one_size(source, target, n):
+    source, target = build(**source), build(**target)
+    copy_weights(source, target, n)
+    assert agree(source, target, 5) and not agree(source, target, 6)
+
+
+@pytest.mark.parametrize("n", [5, {"n": 5}, {"n": 5, "k": 6}, {"n": 5, "m": 0}])
+def test_each_set_that_matters_needs_its_own_size(n):
+    with pytest.raises(PermeqError, match="n must be|pass n= for n, m"):
+        copy_weights(build(**SETS), build(**SETS | SUM), n)
+
+
+def test_factors_and_exponents_are_kept_as_they_are():
+    source = build(**FACTORS | POWERS)
+    target = build(**FACTORS | POWERS, layout="channels-first")
+    copy_weights(source, target)
+    torch.testing.assert_close(target.state_dict(), source.state_dict(), rtol=0, atol=0)
+
+
+def test_exponents_of_0_need_none_in_the_target():
+    source, target = build(**POWERS), build()
+    torch.nn.init.zeros_(source.exponent)
+    copy_weights(source, target)
+    assert agree(source, target, 7)
+
+
 def test_a_subset_survives_a_round_trip_through_the_other_basis():
     start, end = build(**SUBSET | SUM).float(), build(**SUBSET | SUM)
     middle = build(**ORBIT | FIXED).float()
@@ -111,6 +161,12 @@ def test_a_subset_survives_a_round_trip_through_the_other_basis():
         ({}, {"symmetric": "input"}, "symmetric input"),
         (MEAN, SUM, "aggregation='mean'"),
         (MAX, SUM, "maxima"),
+        ({}, FACTORS | POWERS, "no exact factors"),
+        (POWERS, {}, "--exponents.*typical_n=4; or pass n="),
+        (FACTORS | POWERS, FACTORS | POWERS | {"typical_n": 5}, "typical_n=4"),
+        (GRAPH, NODES, r"without the input edge\[n,n\]"),
+        (GRAPH, GRAPH | {"exclude_ops": "node[*]->graph[*]"}, r"lacks: node\[a\]->gr"),
+        (GRAPH, GRAPH | {"out_channels": {"edge": 3, "graph": 1}}, "2 to 1 in node"),
     ],
 )
 def test_refusals_give_the_reason_and_change_nothing(source, target, message):
@@ -126,3 +182,5 @@ def test_only_generated_layers_with_stored_weights_are_accepted():
         copy_weights(torch.nn.Linear(2, 3), build())
     with pytest.raises(PermeqError, match="no stored weight"):
         copy_weights(build(), torch.nn.utils.parametrizations.weight_norm(build()))
+    with pytest.raises(PermeqError, match="source has no stored weight"):
+        copy_weights(build().to("meta"), build())

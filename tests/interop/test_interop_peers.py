@@ -30,7 +30,7 @@ def tensor(values):
 @pytest.fixture
 def cases(shared):
     found = {}
-    for path in sorted((shared / "peer-vectors").glob("*.json")):
+    for path in sorted((shared / "peer-vectors").rglob("*.json")):
         case = found[path.stem] = json.loads(path.read_text())
         case["state_dict"] = {k: tensor(v) for k, v in case["state_dict"].items()}
     return found
@@ -51,7 +51,7 @@ def assert_gives_recorded_output(layer, case, samples=slice(None)):
 
 @pytest.mark.parametrize("peer", ["ign", "pelican", "permeqlayers", "hot"])
 def test_recorded_cases_that_hold_for_any_n(cases, peer):
-    own = [c for c in cases.values() if c["peer"] == peer and c["neutral_any_n"]]
+    own = [c for c in cases.values() if c["peer"] == peer and c.get("neutral_any_n")]
     assert len(own) >= 5
     for case in own:
         layer = layer_for(case, aggregation=case["neutral"]["normalize"])
@@ -123,6 +123,47 @@ def test_every_argument_of_a_linear_pelican_layer(
     assert_gives_recorded_output(layer, case)
 
 
+def exponent_cases(cases):
+    own = [case for case in cases.values() if "alphas.0" in case["state_dict"]]
+    assert len(own) == 6
+    for case in own:
+        averaged = case["settings"]["config"] == "M"
+        yield case, {} if averaged else {"aggregation": "sum", "reference_n": 49}
+
+
+@pytest.mark.parametrize("typical_n", [49, 5])
+def test_pelicans_exponents_with_full_weights(cases, typical_n):
+    for case, arguments in exponent_cases(cases):
+        arguments["typical_n"] = typical_n
+        layer = build(case["k1"], case["k2"], arguments, exponents=True)
+        load_peer_weights(layer, case["state_dict"], "pelican", **case["settings"])
+        assert_gives_recorded_output(layer, case)
+        if case["k1"] == case["k2"]:
+            rows = zip(layer.op_names, layer.exponent, strict=False)
+            lacking = {name for name, row in rows if not row.any()}
+            assert lacking == {"aa->aa", "aa->ab", "aa->ba"}
+
+
+def test_pelicans_factors_are_kept(cases):
+    own = [pair for pair in exponent_cases(cases) if pair[0]["settings"]["factorize"]]
+    own.append((cases["pelican_2to2_m_fact"], {}))
+    for case, arguments in own:
+        arguments["typical_n"], state = 49, case["state_dict"]
+        options = {"exponents": True, "factorized": True}
+        layer = build(case["k1"], case["k2"], arguments, **options)
+        load_peer_weights(layer, state, "pelican", **case["settings"])
+        assert_gives_recorded_output(layer, case)
+        assert torch.equal(layer.in_mix, state["coefs10"])
+        assert torch.equal(layer.out_mix, state["coefs11"])
+        assert layer.exponent.any() == ("alphas.0" in state)
+
+
+def test_pelicans_exponents_fold_into_plain_weights_at_one_size(cases):
+    case, layer = cases["pelican_2to2_mean_fact"], build()
+    load_peer_weights(layer, case["state_dict"], "pelican", n=3, **case["settings"])
+    assert_gives_recorded_output(layer, case, [1])
+
+
 IGN = {
     "coeffs": torch.arange(90.0).reshape(2, 3, 15),
     "all_bias": torch.ones(1, 3, 1, 1),
@@ -130,7 +171,7 @@ IGN = {
 }
 PELICAN = {"coefs": IGN["coeffs"], "bias": torch.ones(3), "diag_bias": torch.ones(3)}
 HOT = {"weight.weight": torch.ones(30, 3)}
-ALPHAS = PELICAN | {"alphas.0": torch.zeros(1, 2, 10, 1, 1)}
+ALPHAS = PELICAN | {"alphas.0": torch.ones(1, 2, 10, 1, 1)}
 PELICAN_OUTPUT = {
     "peer": "pelican",
     "activate_agg": True,
@@ -183,8 +224,12 @@ def test_a_function_can_be_given_as_a_setting():
         ({}, IGN, {"n": 0}, "n must be a whole number"),
         ({}, IGN, {"normalisation": None}, "its settings are normalization"),
         ({}, IGN, {"peer": "other"}, "ign, pelican, permeqlayers, hot"),
-        ({}, ALPHAS, {"peer": "pelican", "config": "m"}, "learned exponents"),
-        ({}, PELICAN, {"peer": "pelican", "config": "M"}, "exponents.*'s' or 'm'"),
+        ({}, ALPHAS, {"peer": "pelican", "config": "m"}, "the learned exp.*config"),
+        ({}, PELICAN, {"peer": "pelican", "config": "M"}, "no learned exponents"),
+        ({}, ALPHAS, {"peer": "pelican", "config": "M"}, "--exponents.*typical_n=49"),
+        ({}, ALPHAS, {"peer": "pelican", "config": "sM"}, "mix aggregations"),
+        ({"factorized": True}, IGN, {}, "without --factorized"),
+        ({}, {"layer_0.weight": 0}, {"peer": "nfn"}, "needs a signature such as"),
         (SUM, PELICAN, {"peer": "pelican", "activation": "relu"}, "apply the activ"),
         (SUM, PELICAN, PELICAN_OUTPUT, "construct_ops.*activation.*mix"),
         (SUM, PELICAN, {"peer": "pelican", "activate_agg": True}, "construct_ops"),
