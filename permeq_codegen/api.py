@@ -1,15 +1,17 @@
-"""Generating and loading layers from Python."""
+"""Generating and loading layers and networks from Python."""
 
 import difflib
 import hashlib
 import inspect
 import linecache
 import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from .errors import UnknownOptionError
 from .products.layer import layer_file
+from .products.network import network_spec
 from .vendoring.header import stamped
 
 
@@ -20,13 +22,19 @@ def generate(k1: int | None = None, k2: int | None = None, **options: Any) -> st
     and line_length; signature stands in place of k1 and k2. A bad option raises
     PermeqError, which is a ValueError.
     """
-    _check_names(options)
+    _check_names(options, layer_file)
     return stamped(layer_file(k1, k2, **options))
 
 
 def load(k1: int | None = None, k2: int | None = None, **options: Any) -> ModuleType:
     """The module that `generate` describes, imported without a file."""
     return import_source(generate(k1, k2, **options))
+
+
+def load_network(order: int, **options: Any) -> ModuleType:
+    """The module that `permeq-gen network --order K` writes, without a file."""
+    _check_names(options, network_spec)
+    return import_source(stamped(network_spec(order, **options)))
 
 
 def import_source(source: str) -> ModuleType:
@@ -42,8 +50,8 @@ def import_source(source: str) -> ModuleType:
     return sys.modules[name]
 
 
-def _check_names(options: dict[str, Any]) -> None:
-    known = inspect.signature(layer_file).parameters
+def _check_names(options: dict[str, Any], product: Callable[..., object]) -> None:
+    known = inspect.signature(product).parameters
     for name in options:
         if name not in known:
             near = difflib.get_close_matches(name.lower(), known, n=1)

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from ..products.network import DEFAULT_CLASS_NAME, MAX_ORDER, network_spec
-from .options import line_length_option, tuned_option
+from ..products.network import CLASS_NAMES, MAX_ORDERS, network_spec
+from .options import line_length_option, native_option, tuned_option
 from .output import deliver, output_options
 
 product = network_spec
@@ -14,15 +14,32 @@ product = network_spec
 
 @click.command("network")
 @click.option(
+    "--data",
+    default="set",
+    metavar="|".join(CLASS_NAMES),
+    help="What the network reads. Default: set.",
+)
+@click.option(
     "--order",
     type=int,
     required=True,
-    help=f"Order of the hidden tensors, 1 (Deep Sets) to {MAX_ORDER}.",
+    help=f"Order of the hidden tensors: 1 to {MAX_ORDERS['set']} for sets, "
+    f"1 to {MAX_ORDERS['graph']} for graphs.",
+)
+@click.option(
+    "--product",
+    is_flag=True,
+    help="Give each block of a graph network a product, to tell more graphs apart.",
 )
 @tuned_option
-@click.option("--class-name", default=DEFAULT_CLASS_NAME, show_default=True)
+@native_option
+@click.option(
+    "--class-name",
+    metavar="NAME",
+    help=f"Default, by data: {', '.join(CLASS_NAMES.values())}.",
+)
 @line_length_option
 @output_options
 def command(output: Path | None, force: bool, **options: Any) -> None:
-    """Write Pan and Kondor's whole set network as one PyTorch file."""
+    """Write a whole network, over sets or graphs, as one PyTorch file."""
     deliver(network_spec(**options), output, force)

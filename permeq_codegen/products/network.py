@@ -1,42 +1,59 @@
-"""Pan and Kondor's set network, composed from the parts of three layers."""
+"""Whole networks over sets or graphs, composed from the parts of a few layers."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal, get_args
 
+from ..errors import PermeqError
 from ..spec import options
 from ..spec.layer import LayerSpec, layer_spec
 from .product import Syntax
 
-DEFAULT_CLASS_NAME = "SetNetwork"
-MAX_ORDER = 4  # the largest k with a complete k->k layer under the limit on ops
+Data = Literal["set", "graph"]
+
+CLASS_NAMES = {"set": "SetNetwork", "graph": "GraphNetwork"}
+# 4 is the largest k with a complete k->k layer under the limit on ops.
+MAX_ORDERS = {"set": 4, "graph": 3}
 
 
 @dataclass(frozen=True)
 class NetworkSpec:
+    data: Data
     order: int
+    product: bool
     tuned: bool
+    native: bool
     class_name: str
     line_length: int
 
     syntax: ClassVar[Syntax] = "python"
 
     def arguments(self) -> list[str]:
-        words = ["network", "--order", str(self.order)]
-        if self.tuned:
-            words.append("--tuned")
-        if self.class_name != DEFAULT_CLASS_NAME:
+        words = ["network", *["--data", self.data] * (self.data != "set")]
+        words += ["--order", str(self.order)]
+        flags = "product", "tuned", "native"
+        words += [f"--{flag}" for flag in flags if getattr(self, flag)]
+        if self.class_name != CLASS_NAMES[self.data]:
             words += ["--class-name", self.class_name]
         return words + options.line_length_arguments(self.line_length)
 
-    def layer(
-        self, k2: int, class_name: str, symmetric: str | None = None
-    ) -> LayerSpec:
+    def layers(self) -> dict[str, LayerSpec]:
+        """Each kind of layer by its role, in the order in which they run."""
+        k, first = self.order, {}
+        if self.data == "set" and k > 1:
+            first["first"] = self._layer(k, k, "input")
+        if self.data == "graph" and k != 2:
+            first["lift"] = self._layer(2, k)
+        return first | {"hidden": self._layer(k, k), "pool": self._layer(k, 0)}
+
+    def _layer(self, k1: int, k2: int, symmetric: str | None = None) -> LayerSpec:
         return layer_spec(
-            self.order,
+            k1,
             k2,
             symmetric=symmetric,
+            storage="packed" if self.data == "graph" else "dense",
             tuned=self.tuned,
-            class_name=class_name,
+            native=self.native,
+            class_name=f"{'Symmetric' if symmetric else ''}PermEq{k1}to{k2}",
             line_length=self.line_length,
         )
 
@@ -47,16 +64,33 @@ class NetworkSpec:
 def network_spec(
     order: int,
     *,
+    data: str = "set",
+    product: bool = False,
     tuned: bool = False,
-    class_name: str = DEFAULT_CLASS_NAME,
+    native: bool = False,
+    class_name: str | None = None,
     line_length: int = options.DEFAULT_LINE_LENGTH,
 ) -> NetworkSpec:
-    return NetworkSpec(
-        options.whole_number("order", order, 1, MAX_ORDER),
+    kind: Data = options.choice("data", data, get_args(Data))
+    spec = NetworkSpec(
+        kind,
+        options.whole_number("order", order, 1, MAX_ORDERS[kind]),
+        options.flag("product", product),
         options.flag("tuned", tuned),
-        options.identifier("class-name", class_name),
+        options.flag("native", native),
+        options.identifier(
+            "class-name", CLASS_NAMES[kind] if class_name is None else class_name
+        ),
         options.checked_line_length(line_length),
     )
+    if spec.product and kind != "graph":
+        raise PermeqError("--product is a block of graph networks: add --data graph")
+    if spec.product and spec.order < 2:
+        raise PermeqError("--product needs --order 2 or more: it multiplies matrices")
+    if spec.tuned and kind == "graph":
+        raise PermeqError("--tuned is for dense tensors; graph networks have --native")
+    spec.layers()  # which refuse what they cannot do
+    return spec
 
 
 def _network_source(spec: NetworkSpec) -> str:
@@ -67,26 +101,31 @@ def _network_source(spec: NetworkSpec) -> str:
     from ..backends.render import render
 
     k, library = spec.order, Library()
-    hidden = first = torch_parts(spec.layer(k, f"PermEq{k}to{k}"), library, "_hidden")
-    pool = torch_parts(spec.layer(0, f"PermEq{k}to0"), library, "_pool")
-    layers = [hidden, pool]
-    if k > 1:
-        symmetric = spec.layer(k, f"SymmetricPermEq{k}to{k}", "input")
-        layers.insert(0, first := torch_parts(symmetric, library, "_first"))
+    layers = {
+        role: torch_parts(layer, library, f"_{role}")
+        for role, layer in spec.layers().items()
+    }
+    if spec.data == "graph":
+        from ..backends.torch.packed import define_packing
+
+        define_packing(list(layers.values()))
     others = ([other for other in range(k) if other != axis] for axis in range(k))
-    classes = render(
-        "network/classes.py.jinja",
-        class_name=CLASS_SLOT,
-        use=library.use,
-        k=k,
-        first=first,
-        hidden=hidden,
-        pool=pool,
-        layers=layers,
-        outer_product=" * ".join(Axes(k).unsqueezed("items", axes) for axes in others),
+    slots = {
+        "class_name": CLASS_SLOT,
+        "use": library.use,
+        "spec": spec,
+        "k": k,
+        "layers": list(layers.values()),
+        "outer_product": " * ".join(Axes(k).unsqueezed("items", a) for a in others),
+        "lift": None,
+        **layers,
+    }
+    summary, *classes = (
+        render(f"network/{name}.py.jinja", **slots)
+        for name in (f"{spec.data}_summary", spec.data, "layers")
     )
-    body = [classes, *(layer.schedule_source() for layer in layers), library.helpers()]
-    summary = render("network/head.py.jinja", class_name=CLASS_SLOT, k=k)
-    source = "\n".join([summary, library.imports(), *body])
+    schedules = [layer.schedule_source() for layer in layers.values()]
+    body = "\n\n".join([*classes, *schedules, library.helpers()])
+    source = "\n".join([summary, library.imports(), body])
     check_class_name(spec.class_name, source)
     return format_python(source.replace(CLASS_SLOT, spec.class_name), spec.line_length)

@@ -1,0 +1,115 @@
+"""What a graph network needs: reading PyTorch Geometric's tensors, and its blocks."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+
+class _Norm(nn.BatchNorm1d):
+    """Batch normalisation over the rows of a packed tensor, which has no padding."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if len(x) > 1:
+            return super().forward(x)
+        # One row has no variance, so use the running statistics even in training.
+        statistics = self.running_mean, self.running_var, self.weight, self.bias
+        return nn.functional.batch_norm(x, *statistics, eps=self.eps)
+
+
+class _StrongLinear(nn.Linear):
+    """It starts with a variance gain of 2. A product of nn.Linear's 1/3s is faint."""
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        nn.init.kaiming_normal_(self.weight)
+
+
+def _mlp(channels: int) -> nn.Module:
+    """Bounded, so that products of products cannot overflow."""
+    first, second = (_StrongLinear(channels, channels) for _ in range(2))
+    return nn.Sequential(first, nn.Tanh(), second)
+
+
+def _contract(equation: str, factors: Sequence[Tensor], sizes: list[int]) -> Tensor:
+    """An einsum of k packed tensors of order k. Neighbours of one size share a call."""
+    order, channels = len(factors), factors[0].shape[1]
+    runs = [(len(list(run)), n) for n, run in itertools.groupby(sizes)]
+    rows = [graphs * n**order for graphs, n in runs]
+    pieces = zip(*(factor.split_with_sizes(rows) for factor in factors), strict=True)
+    results = []
+    for (graphs, n), own in zip(runs, pieces, strict=True):
+        dense = [piece.reshape(graphs, *[n] * order, channels) for piece in own]
+        results.append(torch.einsum(equation, *dense).flatten(0, -2))
+    return torch.cat(results or [*factors])  # without graphs, the factors are empty
+
+
+def _graph_sizes(x: Tensor, batch: Tensor | None, batch_size: int | None) -> Tensor:
+    """The number of nodes of each graph."""
+    if batch is None:
+        batch = x.new_zeros(len(x), dtype=torch.long)
+        batch_size = 1 if batch_size is None else batch_size
+    batch = _indices("batch", batch)
+    if batch.shape != (len(x),):
+        raise ValueError(f"batch must be [nodes] = [{len(x)}], got {_shape(batch)}.")
+    if (batch[:1] < 0).any() or (batch[1:] < batch[:-1]).any():
+        raise ValueError("batch must number the graphs from 0, in increasing order.")
+    sizes = batch.bincount(minlength=max(batch_size or 0, 0))
+    if batch_size is not None and len(sizes) != batch_size:
+        raise ValueError(f"batch has {len(sizes)} graphs, but {batch_size=}.")
+    return sizes
+
+
+def _edge_cells(edge_index: Tensor, graph: Tensor) -> Tensor:
+    """`edge_index`, checked. `graph` gives each node's graph."""
+    edges = _indices("edge_index", edge_index)
+    if edges.dim() != 2 or len(edges) != 2:
+        hint = " Transpose it." if edges.shape[1:] == (2,) else ""
+        raise ValueError(f"edge_index must be [2, edges], got {_shape(edges)}.{hint}")
+    if (outside := (edges < 0) | (edges >= len(graph))).any():
+        node = int(edges[outside][0])
+        raise ValueError(f"edge_index names node {node}, but x has {len(graph)} nodes.")
+    if (crossing := graph[edges[0]] != graph[edges[1]]).any():
+        raise ValueError(
+            f"edge_index has the edge {edges[:, crossing][:, 0].tolist()}, which joins "
+            "two graphs. Nodes are numbered through the batch, not in each graph."
+        )
+    return edges
+
+
+def _merge_repeats(rows: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+    """Each of `rows` once, with the mean of its features."""
+    rows, group, counts = torch.unique(rows, return_inverse=True, return_counts=True)
+    wide = features.to(torch.promote_types(features.dtype, torch.float32))
+    totals = wide.new_zeros(len(rows), wide.shape[1]).index_add(0, group, wide)
+    return rows, (totals / counts.unsqueeze(1)).to(features.dtype)
+
+
+def _features(what: str, x: object, rows: int | str, channels: int) -> Tensor:
+    """x, checked. `rows` is their number or, where any will do, their name."""
+    if not (
+        isinstance(x, Tensor)
+        and x.shape[1:] == (channels,)
+        and (isinstance(rows, str) or len(x) == rows)
+    ):
+        raise ValueError(f"{what} must be [{rows}, {channels}], got {_shape(x)}.")
+    if not x.is_floating_point():
+        raise ValueError(f"{what} must be floating point, got {x.dtype}.")
+    return x
+
+
+def _indices(what: str, given: object) -> Tensor:
+    if not isinstance(given, Tensor) or given.layout != torch.strided:
+        got = given.layout if isinstance(given, Tensor) else type(given).__name__
+        raise ValueError(f"{what} must be a dense tensor of integers, got {got}.")
+    inexact = given.is_floating_point() or given.is_complex()
+    if given.numel() and (inexact or given.dtype == torch.bool):
+        raise ValueError(f"{what} must hold integers, got {given.dtype}.")
+    return given.long()
+
+
+def _shape(x: object) -> object:
+    return list(x.shape) if isinstance(x, Tensor) else type(x).__name__
