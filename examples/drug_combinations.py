@@ -15,7 +15,6 @@ from harness import (
     Descent,
     InputError,
     best_device,
-    generated,
     make_parser,
     path,
     positive,
@@ -26,6 +25,8 @@ from harness import (
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from tqdm import trange
+
+from permeq_codegen import load_network
 
 WIDTH = 48
 EMBEDDING = 16
@@ -102,14 +103,16 @@ def split(
 
 
 class GrowthModel(nn.Module):
-    def __init__(self, order: int, features: int) -> None:
+    def __init__(
+        self, order: int, features: int, width: int = WIDTH, native: bool = False
+    ) -> None:
         super().__init__()
         self.drug = nn.Embedding(len(DRUGS), EMBEDDING)
         self.dose = nn.Embedding(len(TOKENS), EMBEDDING)
         for embedding in (self.drug, self.dose):
             nn.init.normal_(embedding.weight, std=0.3)
-        self.network = generated(f"set_network_{order}", "SetNetwork")(
-            EMBEDDING + features, WIDTH, 1, aggregation="sum", reference_n=MOST_DRUGS
+        self.network = load_network(order, native=native).SetNetwork(
+            EMBEDDING + features, width, 1, aggregation="sum", reference_n=MOST_DRUGS
         )
 
     def forward(self, tokens: Tensor, nearby: Tensor) -> Tensor:
@@ -145,6 +148,8 @@ def main() -> None:
     add = parser.add_argument
     add("--data", type=path, required=True, help="the folder holding combinations.csv")
     add("--epochs", type=positive, default=20, help="default: %(default)s")
+    add("--width", type=positive, default=WIDTH, help="channels (default: %(default)s)")
+    add("--native", action="store_true", help="run the layers as C++ kernels")
     add("--tokens-only", action="store_true", help="leave out the nearby rows' growth")
     add(
         "--validate",
@@ -171,7 +176,8 @@ def main() -> None:
         for n in sorted({len(row.tokens) for row in train_rows})
     ]
     held_out = make_sets(held_out_rows, known, device)
-    model = GrowthModel(args.order, held_out.nearby.shape[-1]).to(device)
+    features = held_out.nearby.shape[-1]
+    model = GrowthModel(args.order, features, args.width, args.native).to(device)
     replica = DistributedDataParallel(model) if processes > 1 else model
     descent = Descent(model, args.epochs * len(draw_batches(train)), RATE, WEIGHT_DECAY)
 

@@ -1,21 +1,25 @@
 """Classify the graphs of a TU data set, with stratified cross-validation.
 
-A graph is an [n, n, channels] tensor: edge types off the diagonal, node types on it.
-Graphs of different sizes share a batch through padding and a mask. For each test fold,
-the next fold chooses the epoch, and the network trains on the rest.
+The model is the generated GraphNetwork. It reads the types of nodes and edges, each
+node's degree and the size of its graph. For each test fold, the next fold chooses the
+epoch, and the network trains on the rest.
 """
 
+import argparse
 import copy
 import statistics
 from collections import Counter
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from harness import (
+    MOST_CELLS,
     Descent,
     InputError,
+    add_graph_options,
     best_device,
-    layer,
+    graph_cells,
+    graph_network,
     make_parser,
     path,
     positive,
@@ -27,109 +31,96 @@ from torch import Tensor, nn
 from tqdm import tqdm
 from tu_data import Graph, read_graphs
 
-WIDTH = 32
 RATE = 0.01
-BATCH = 16
-BATCH_CELLS = 100_000  # large graphs go into smaller batches
-GRAPH_CELLS = 2_000_000  # a hidden tensor of this many cells takes 256 MB
+BATCH = 32
 
 
-class GraphNetwork(nn.Module):
-    def __init__(
-        self, order: int, channels: int, classes: int, degree: float, size: float
-    ) -> None:
-        super().__init__()
-        # Sums, unlike means, show how large a graph is. Each is divided by its typical
-        # count of terms: the degree for the sparse input, and the size after that.
-        self.layers = nn.ModuleList(
-            [
-                layer(2, order, channels, WIDTH, aggregation="sum", reference_n=degree),
-                layer(order, order, WIDTH, WIDTH, aggregation="sum", reference_n=size),
-                layer(order, 0, WIDTH, WIDTH, aggregation="sum", reference_n=size),
-            ]
-        )
-        self.decoder = nn.Linear(WIDTH, classes)
+class Example(NamedTuple):
+    """A graph, in PyTorch Geometric's tensors."""
 
-    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        for equivariant in self.layers:
-            x = equivariant(x, mask).relu()
-        logits: Tensor = self.decoder(x)
-        return logits
+    x: Tensor
+    edge_index: Tensor
+    edge_attr: Tensor
+    label: int
 
 
-@dataclass(frozen=True)
-class Batcher:
-    """Turns graphs into padded tensors."""
+Batch = tuple[list[Tensor], Tensor]  # the network's arguments, and the labels
 
-    order: int
-    node_types: int
-    edge_types: int
-    device: torch.device
 
-    def group(self, graphs: list[Graph]) -> list[list[Graph]]:
-        """Batches in random order, each of similar sizes so that little is padding."""
-        sizes = torch.tensor([len(graph.node_types) for graph in graphs])
-        batches: list[list[Graph]] = []
+def as_examples(graphs: list[Graph]) -> list[Example]:
+    node_types = 1 + max(int(graph.node_types.max()) for graph in graphs)
+    edge_types = 1 + int(torch.cat([graph.edge_types for graph in graphs]).max())
+    # The network's means hide how many terms they have, so the counts are features.
+    counts = []
+    for graph in graphs:
+        n = len(graph.node_types)
+        degrees = torch.unique(graph.edges, dim=0)[:, 0].bincount(minlength=n)
+        counts.append(torch.stack([degrees, torch.full((n,), n)], dim=1).log1p())
+    spread, centre = torch.std_mean(torch.cat(counts), dim=0)
+    examples = []
+    for graph, own in zip(graphs, counts, strict=True):
+        types = nn.functional.one_hot(graph.node_types, node_types)
+        x = torch.cat([types, (own - centre) / spread.clamp(min=0.01)], dim=1)
+        edge_attr = nn.functional.one_hot(graph.edge_types, edge_types).float()
+        examples.append(Example(x, graph.edges.T, edge_attr, graph.label))
+    return examples
+
+
+def group(examples: list[Example], args: argparse.Namespace) -> list[list[Example]]:
+    """Random batches of nearly equal length, but shorter where the graphs are large."""
+    batches: list[list[Example]] = []
+    for part in torch.randperm(len(examples)).tensor_split(-(len(examples) // -BATCH)):
         room = 0
-        for index in (sizes * (1 + torch.rand(len(sizes)))).argsort().tolist():
-            fit = BATCH_CELLS // int(sizes[index]) ** max(2, self.order)
-            room = min(room, fit)
-            if not batches or len(batches[-1]) >= room:
+        for example in map(examples.__getitem__, part.tolist()):
+            if (cells := graph_cells(args, len(example.x))) > room:
                 batches.append([])
-                room = min(BATCH, fit)
-            batches[-1].append(graphs[index])
-        return [batches[index] for index in torch.randperm(len(batches))]
-
-    def pad(self, graphs: list[Graph]) -> tuple[Tensor, Tensor, Tensor]:
-        """The input [batch, n, n, channels], the mask [batch, n] and the labels."""
-        sizes = torch.tensor([len(graph.node_types) for graph in graphs])
-        n = int(sizes.max())
-        x = torch.zeros(len(graphs), n, n, self.node_types + self.edge_types)
-        for cells, graph in zip(x, graphs, strict=True):
-            nodes = torch.arange(len(graph.node_types))
-            cells[nodes, nodes, graph.node_types] = 1
-            i, j = graph.edges.T
-            cells[i, j, self.node_types + graph.edge_types] = 1
-        mask = torch.arange(n) < sizes[:, None]
-        labels = torch.tensor([graph.label for graph in graphs])
-        return x.to(self.device), mask.to(self.device), labels.to(self.device)
+                room = MOST_CELLS
+            batches[-1].append(example)
+            room -= cells
+    return batches
 
 
-def stratified_folds(graphs: list[Graph], count: int) -> list[list[Graph]]:
-    shuffled = [graphs[index] for index in torch.randperm(len(graphs))]
-    by_class = sorted(shuffled, key=lambda graph: graph.label)
+def collate(examples: list[Example]) -> Batch:
+    """By size, since neighbours of one size share the product's multiply."""
+    by_size = sorted(examples, key=lambda example: len(example.x))
+    x, edge_index, edge_attr, labels = zip(*by_size, strict=True)
+    sizes = torch.tensor(list(map(len, x)))
+    starts = (sizes.cumsum(0) - sizes).tolist()
+    shifted = [edges + start for edges, start in zip(edge_index, starts, strict=True)]
+    batch = torch.repeat_interleave(sizes)
+    inputs = torch.cat(x), torch.cat(shifted, dim=1), torch.cat(edge_attr), batch
+    device = best_device()
+    return [each.to(device) for each in inputs], torch.tensor(labels, device=device)
+
+
+def stratified_folds(examples: list[Example], count: int) -> list[list[Example]]:
+    shuffled = [examples[index] for index in torch.randperm(len(examples))]
+    by_class = sorted(shuffled, key=lambda example: example.label)
     return [by_class[fold::count] for fold in range(count)]
 
 
 @torch.no_grad()
-def evaluate(
-    model: nn.Module, graphs: list[Graph], batcher: Batcher
-) -> tuple[float, float]:
+def evaluate(model: nn.Module, batches: list[Batch]) -> tuple[float, float]:
     """The mean loss and the accuracy."""
-    loss = correct = 0.0
-    for x, mask, labels in map(batcher.pad, batcher.group(graphs)):
-        logits = model(x, mask)
-        loss += nn.functional.cross_entropy(logits, labels, reduction="sum").item()
-        correct += (logits.argmax(-1) == labels).sum().item()
-    return loss / len(graphs), correct / len(graphs)
+    model.eval()
+    logits = torch.cat([model(*inputs) for inputs, _ in batches])
+    labels = torch.cat([labels for _, labels in batches])
+    loss = nn.functional.cross_entropy(logits, labels)
+    return loss.item(), (logits.argmax(-1) == labels).float().mean().item()
 
 
 def fit(
-    model: nn.Module,
-    train: list[Graph],
-    validation: list[Graph],
-    batcher: Batcher,
-    epochs: int,
+    model: nn.Module, plan: list[list[list[Example]]], validation: list[Batch]
 ) -> list[float]:
     """Leave `model` at its best epoch, and return each epoch's validation loss."""
-    plan = [batcher.group(train) for _ in range(epochs)]
     descent = Descent(model, sum(map(len, plan)), RATE)
     losses: list[float] = []
-    for batches in plan:
-        for x, mask, labels in map(batcher.pad, batches):
-            loss = nn.functional.cross_entropy(model(x, mask), labels, reduction="sum")
+    for epoch in plan:
+        model.train()
+        for inputs, labels in map(collate, epoch):
+            loss = nn.functional.cross_entropy(model(*inputs), labels, reduction="sum")
             descent.step(loss / BATCH)
-        losses.append(evaluate(model, validation, batcher)[0])
+        losses.append(evaluate(model, validation)[0])
         if losses[-1] <= min(losses):
             best = copy.deepcopy(model.state_dict())
     model.load_state_dict(best)
@@ -142,41 +133,32 @@ def main() -> None:
     add("--data", type=path, required=True, help="the folder holding NAME_A.txt")
     add("--epochs", type=positive, default=30, help="per fold (default: %(default)s)")
     add("--folds", type=positive, default=10, help="at least 3 (default: %(default)s)")
+    add("--width", type=positive, default=16, help="channels (default: %(default)s)")
+    add_graph_options(parser, layers=2)
     args = parser.parse_args()
     torch.manual_seed(args.seed)
 
-    graphs = read_graphs(args.data)
-    if not 3 <= args.folds <= len(graphs):
+    examples = as_examples(read_graphs(args.data))
+    if not 3 <= args.folds <= len(examples):
         raise InputError(
             f"--folds must be from 3 to the number of graphs in {args.data}, "
-            f"{len(graphs)}; got {args.folds}"
+            f"{len(examples)}; got {args.folds}"
         )
-    sizes = [len(graph.node_types) for graph in graphs]
-    if max(sizes) ** max(2, args.order) > GRAPH_CELLS:
-        raise InputError(
-            f"{args.data} has a graph of {max(sizes)} nodes: at order {args.order} "
-            f"that is more than the limit of {GRAPH_CELLS:,} cells"
-        )
-    batcher = Batcher(
-        args.order,
-        node_types=len(torch.unique(torch.cat([graph.node_types for graph in graphs]))),
-        edge_types=len(torch.unique(torch.cat([graph.edge_types for graph in graphs]))),
-        device=best_device(),
-    )
-    channels = batcher.node_types + batcher.edge_types
-    class_sizes = Counter(graph.label for graph in graphs)
-    size = statistics.fmean(sizes)
-    degree = sum(len(torch.unique(g.edges, dim=0)) for g in graphs) / sum(sizes)
+    kind = graph_network(args, largest=max(len(example.x) for example in examples))
+    channels = examples[0].x.shape[1], examples[0].edge_attr.shape[1]
+    class_sizes = Counter(example.label for example in examples)
 
-    folds = stratified_folds(graphs, args.folds)
+    folds = stratified_folds(examples, args.folds)
+    held_out = [list(map(collate, group(fold, args))) for fold in folds]
     accuracies, histories = [], []
-    for fold in tqdm(range(args.folds), unit="fold"):
-        test, validation, *rest = folds[fold:] + folds[:fold]
-        train = [graph for part in rest for graph in part]
-        model = GraphNetwork(args.order, channels, len(class_sizes), degree, size)
-        model.to(batcher.device)
-        histories.append(fit(model, train, validation, batcher, args.epochs))
-        accuracies.append(evaluate(model, test, batcher)[1])
+    for test in tqdm(range(args.folds), unit="fold"):
+        validation = (test + 1) % args.folds
+        others = (fold for i, fold in enumerate(folds) if i not in (test, validation))
+        train = [example for fold in others for example in fold]
+        model = kind(*channels, args.width, len(class_sizes), args.layers)
+        plan = [group(train, args) for _ in range(args.epochs)]
+        histories.append(fit(model.to(best_device()), plan, held_out[validation]))
+        accuracies.append(evaluate(model, held_out[test])[1])
 
     curve = dict(enumerate(map(statistics.fmean, zip(*histories, strict=True)), 1))
     report(
@@ -184,7 +166,7 @@ def main() -> None:
         model,
         accuracy=round(statistics.fmean(accuracies), 4),
         accuracy_std=round(statistics.stdev(accuracies), 4),
-        majority=round(max(class_sizes.values()) / len(graphs), 4),
+        majority=round(max(class_sizes.values()) / len(examples), 4),
         validation_loss=round(statistics.fmean(map(min, histories)), 4),
     )
     save_curve(args.curve, "epoch", "cross-entropy", {"validation, all folds": curve})

@@ -13,7 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from permeq_codegen import PermeqError, load_network
+
 GENERATED = Path(__file__).resolve().parent.parent / "generated"
+MOST_CELLS = 2_000_000  # 256 MB in a hidden tensor of 32 channels
 
 
 class InputError(Exception):
@@ -59,7 +62,9 @@ def image_path(text: str) -> Path:
     return file
 
 
-def make_parser(description: str, order: int) -> argparse.ArgumentParser:
+def make_parser(
+    description: str, order: int, curve: bool = True
+) -> argparse.ArgumentParser:
     """A parser with the options that every example takes."""
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -73,8 +78,32 @@ def make_parser(description: str, order: int) -> argparse.ArgumentParser:
         help="order of the hidden tensors (default: %(default)s)",
     )
     add("--seed", type=seed, default=0, help="seed of every random draw (default: 0)")
-    add("--curve", type=image_path, help="save the learning curve to this image")
+    if curve:
+        add("--curve", type=image_path, help="save the learning curve to this image")
     return parser
+
+
+def add_graph_options(parser: argparse.ArgumentParser, layers: int) -> None:
+    add = parser.add_argument
+    add("--product", action="store_true", help="give each block the product")
+    add("--native", action="store_true", help="run the layers as C++ kernels")
+    add("--layers", type=positive, default=layers, help="default: %(default)s")
+
+
+def graph_cells(args: argparse.Namespace, n: int) -> int:
+    """The cells of the largest tensor that a graph network holds for n nodes."""
+    return int(n ** (4 if args.product and args.order == 3 else max(2, args.order)))
+
+
+def graph_network(args: argparse.Namespace, largest: int) -> Any:
+    """The class that these options name, if the largest graph fits in it."""
+    if graph_cells(args, largest) > MOST_CELLS:
+        raise InputError(
+            f"{args.data} has a graph of {largest} nodes: at order {args.order} "
+            f"that is more than the limit of {MOST_CELLS:,} cells"
+        )
+    options = {"data": "graph", "product": args.product, "native": args.native}
+    return load_network(args.order, **options).GraphNetwork
 
 
 def best_device() -> torch.device:
@@ -141,6 +170,6 @@ def run(main: Callable[[], None]) -> None:
     """Call `main`, and turn bad input into a message and exit status 2."""
     try:
         main()
-    except (InputError, OSError) as error:
+    except (InputError, PermeqError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from argparse import Namespace
 from collections import Counter
 from dataclasses import replace
 
@@ -166,32 +167,54 @@ def test_character_counter_learns(blots):
 
 def test_graph_network_learns(tmp_path):
     data = write_rings_and_stars(tmp_path)
-    options = ("--data", data, "--folds", 3, "--epochs", 40)
+    options = ("--data", data, "--folds", 3, "--epochs", 12, "--product")
     result = metrics("graph_classification", *options)
     assert result["majority"] == 0.5
     assert result["accuracy"] > 0.9
 
 
-def test_a_graph_is_classified_alike_alone_and_padded(tmp_path):
-    batch = graphs.read_graphs(write_rings_and_stars(tmp_path, count=6))
-    batcher = graphs.Batcher(2, node_types=1, edge_types=1, device="cpu")
-    model = graphs.GraphNetwork(2, channels=2, classes=2, degree=2, size=6)
-    x, mask, _ = batcher.pad(batch)
-    assert not mask.all()
-    alone = torch.cat([model(*batcher.pad([graph])[:2]) for graph in batch])
-    torch.testing.assert_close(model(x, mask), alone)
+def test_a_graph_is_classified_alike_alone_and_in_a_batch(tmp_path):
+    batch = graphs.as_examples(graphs.read_graphs(write_rings_and_stars(tmp_path, 6)))
+    model = example("harness").generated("graph_network_2", "GraphNetwork")(3, 1, 8, 2)
+    inputs, labels = graphs.collate(batch)
+    batch.sort(key=lambda graph: len(graph.x))
+    alone = torch.cat([model.eval()(*graph[:3]) for graph in batch])
+    torch.testing.assert_close(model(*inputs), alone)
+    assert labels.tolist() == [graph.label for graph in batch]
 
 
 def test_folds_and_batches_hold_each_graph_once(tmp_path, monkeypatch):
-    every = graphs.read_graphs(write_rings_and_stars(tmp_path))
-    monkeypatch.setattr(graphs, "BATCH_CELLS", 200)
+    every = graphs.as_examples(graphs.read_graphs(write_rings_and_stars(tmp_path)))
+    monkeypatch.setattr(graphs, "MOST_CELLS", 200)
     folds = graphs.stratified_folds(every, 10)
-    batches = graphs.Batcher(2, 1, 1, "cpu").group(every)
+    batches = graphs.group(every, Namespace(order=2, product=False))
     for parts in (folds, batches):
         assert sorted(id(g) for part in parts for g in part) == sorted(map(id, every))
     assert all(Counter(g.label for g in fold) == {0: 3, 1: 3} for fold in folds)
-    for batch in batches:
-        assert len(batch) * max(len(g.node_types) for g in batch) ** 2 <= 200
+    assert all(sum(len(g.x) ** 2 for g in batch) <= 200 for batch in batches)
+
+
+def test_the_product_tells_apart_what_1_wl_cannot(tmp_path):
+    hexagon, triangles, path, hexagon_again = "EhEG", "EwCW", "EhCG", "EQYO"
+    data = tmp_path / "graphs.g6"
+    data.write_text(f"{hexagon}\r\n{triangles}\n\n{path} \n{hexagon_again}")
+    for options, alike in ([], 3), (["--product"], 1):
+        result = metrics("distinguish_graphs", "--data", data, *options)
+        assert (result["pairs"], result["alike_for_wl"]) == (6, 3)
+        assert result["alike"] == result["alike_for_both"] == alike
+
+
+def test_a_line_that_is_no_graph_is_named(tmp_path, capsys):
+    (data := tmp_path / "graphs.g6").write_text("EhEG\n1, 2\n")
+    with pytest.raises(SystemExit, match="2"):
+        run_example("distinguish_graphs", "--data", data)
+    assert "line 2: not a graph in graph6" in capsys.readouterr().err
+
+
+def test_the_neighbours_degrees_are_learned(tmp_path):
+    options = "--data", write_rings_and_stars(tmp_path), "--steps", 60
+    errors = metrics("neighbour_degrees", *options)["unexplained_variance"]
+    assert len(set(errors.values())) == 3 and errors["sum_by_degree"] < 0.2
 
 
 @pytest.mark.parametrize("order", [1, 3])
@@ -217,6 +240,7 @@ def test_the_other_orders_run(blots, order, monkeypatch):
         ("drug_combinations", ["--curve", "a.txt"], "not a .png, .pdf or .svg"),
         ("unique_characters", [], "images_background"),
         ("graph_classification", [], "NAME_A.txt"),
+        ("neighbour_degrees", [], "NAME_A.txt"),
     ],
 )
 def test_bad_input_is_named(tmp_path, capsys, name, options, cause):
@@ -226,7 +250,7 @@ def test_bad_input_is_named(tmp_path, capsys, name, options, cause):
 
 
 def test_graphs_past_the_limit_are_refused(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(graphs, "GRAPH_CELLS", 500)
+    monkeypatch.setattr(example("harness"), "MOST_CELLS", 500)
     data = write_rings_and_stars(tmp_path)
     with pytest.raises(SystemExit, match="2"):
         run_example("graph_classification", "--data", data, "--order", 3)
