@@ -15,7 +15,7 @@ from .library import Library
 from .op_functions import docstring, op_body
 from .printer import function
 from .schedule import arguments
-from .tables import assignment, literal
+from .tables import Name, assignment, literal
 
 
 class PythonParts:
@@ -132,6 +132,11 @@ class PythonParts:
 
     def table(self, name: str, value: object, indent: int = 0) -> str:
         return assignment(f"{name} = ", value, self.spec.line_length - indent)
+
+    def function_table(self, name: str, terms: Sequence[Term], prefix: str = "") -> str:
+        kind = self.library.use("collections.abc.Callable")
+        functions = {term.name: Name(prefix + term.function_name) for term in terms}
+        return self.table(f"{name}: dict[str, {kind}[..., {self.array}]]", functions)
 
     @property
     def op_names(self) -> tuple[str, ...]:

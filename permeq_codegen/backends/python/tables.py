@@ -11,8 +11,14 @@ from .source import wrap
 _ITEMS_LEFT_TO_BLACK = 6
 
 
+class Name(str):
+    """Written without quotes."""
+
+
 def literal(value: object) -> str:
-    """Python for strings and numbers in lists, tuples and dicts."""
+    """Python for names, strings and numbers in lists, tuples and dicts."""
+    if isinstance(value, Name):
+        return value
     if isinstance(value, dict):
         items = (f"{literal(key)}: {literal(own)}" for key, own in value.items())
         return "{" + ", ".join(items) + "}"
@@ -29,7 +35,7 @@ def assignment(start: str, value: object, width: int) -> str:
     if text.count(",") < _ITEMS_LEFT_TO_BLACK:
         return start + text
     rows = _rows(value, width, "    ")
-    return "\n".join(["# fmt: off", start + text[0], *rows, text[-1], "# fmt: on"])
+    return "\n".join([start + text[0], *rows, f"{text[-1]}  # fmt: skip"])
 
 
 def _rows(value: object, width: int, indent: str) -> list[str]:
