@@ -10,47 +10,74 @@ import black
 import pytest
 
 from permeq_codegen import generate, load
-from permeq_codegen.products.network import network_spec
-from permeq_codegen.vendoring.header import read_header, stamped
+from permeq_codegen.vendoring.header import read_header
 
 ROOT = Path(__file__).resolve().parents[2]
+MOLECULE = {"signature": "node[n], edge[n,n], graph[]"}
+PUBLISHED = {"factorized": True, "exponents": True}
 OPTIONS = [
     (0, 0, {"tuned": True}),
     (0, 2, {"basis": "orbit", "layout": "channels-first", "tuned": True}),
     (1, 1, {"tuned": True, "class_name": "AClassWithARatherLongName"}),
     (1, 1, {"ops": "a->a"}),
+    (1, 5, {"ops": "a->abcde"}),
     (2, 0, {"basis": "orbit", "ops": "aa->"}),
     (2, 2, {"basis": "orbit", "symmetric": "both", "tuned": True}),
     (2, 2, {"layout": "channels-first", "ops": "ab->ba", "tuned": True}),
-    (2, 2, {"ops": "aa->aa,ab->cd", "tuned": True}),
+    (2, 2, {"ops": "aa->aa,ab->cd", **PUBLISHED}),
     (3, 3, {"ops": "abc->def"}),
     (4, 0, {"tuned": True}),
-    (3, 2, {"symmetric": "output", "exclude_ops": "aab->ba,abc->dd", "tuned": True}),
+    (3, 2, {"symmetric": "output", "exclude_ops": "aab->ba,abc->dd"}),
+    (None, None, {**MOLECULE, "basis": "orbit", "factorized": True}),
+    (None, None, {**MOLECULE, "symmetric": "both", "layout": "channels-first"}),
+    (None, None, {"signature": "[] -> rating[user,item], liking[item]", "tuned": True}),
 ]
+# Each file is written at one of these.
+WIDTHS = [88, 79, 120]
+
+
+def written(number):
+    k1, k2, options = OPTIONS[number]
+    return generate(k1, k2, line_length=WIDTHS[number % len(WIDTHS)], **options)
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     path = tmp_path_factory.mktemp("emitted")
-    for number, (k1, k2, options) in enumerate(OPTIONS):
-        (path / f"layer_{number}.py").write_text(generate(k1, k2, **options))
-    (path / "network.py").write_text(stamped(network_spec(2, tuned=True)))
+    for number in range(len(OPTIONS)):
+        (path / f"layer_{number}.py").write_text(written(number))
     return path
+
+
+def assert_passes(tool, files):
+    command = [sys.executable, "-m", *tool.split(), *files]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
 @pytest.mark.parametrize(
     "tool",
     [
-        "black --check --diff .",
-        "ruff check --isolated --select E,F,W,I,B,UP,SIM,RUF059 --ignore E501 .",
-        "mypy --strict .",
+        "black --check --diff",
+        "ruff format --isolated --no-cache --diff",
+        "ruff check --isolated --no-cache --select E,F,W,I,B,UP,SIM,RUF059",
     ],
-    ids=lambda tool: tool.split()[0],
+    ids=["black", "ruff format", "ruff check"],
 )
 def test_linters(folder, tool):
-    command = [sys.executable, "-m", *tool.split()]
-    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
+    for first, width in enumerate(WIDTHS):
+        numbers = range(first, len(OPTIONS), len(WIDTHS))
+        files = [folder / f"layer_{number}.py" for number in numbers]
+        assert_passes(f"{tool} --line-length {width}", files)
+
+
+def test_the_generated_folder_passes_ruffs_formatter_too():
+    assert_passes("ruff format --no-cache --diff", (ROOT / "generated").glob("*.py"))
+
+
+def test_types(folder, monkeypatch):
+    monkeypatch.chdir(ROOT)  # shares the project's cache of torch's types
+    assert_passes("mypy --strict", [folder])
 
 
 def test_importing_warns_of_nothing_and_builds_no_tensor(folder):
@@ -93,9 +120,7 @@ def test_a_file_holds_only_what_it_needs():
     assert "_FourierBasis" not in generate(2, 2, tuned=True, symmetric="input")
     small = generate(2, 2, tuned=True, ops="ab->ba")
     assert "_mix_paired" not in small
-    assert "_young_irreps" not in generate(
-        2, 2, tuned=True
-    )
+    assert "_young_irreps" not in generate(2, 2, tuned=True)
     schedule = inspect.getsource(load(2, 2, ops="ab->ab,ab->ac")._schedule)
     assert schedule.count("pool(") == 1 and schedule.count(" @ ") == 2
 

@@ -79,10 +79,25 @@ class PythonParts:
 
     @property
     def op_parameters(self) -> str:
-        sizes = f", *, n: {self.per_set('int')} | None = None"
-        sizes += f", mask: {self.per_set(self.array)} | None = None"
-        shown = self.signature.is_plain and self.k1 > 0
-        return f'x: {self.array}, reduce: str = "sum"' + sizes * (not shown)
+        own = f'x: {self.array}, reduce: str = "sum"'
+        if self.signature.is_plain and self.k1:
+            return own
+        n, mask = self._optional("_Sizes", "int"), self._optional("_Masks", self.array)
+        return f"{own}, *, n: {n} = None, mask: {mask} = None"
+
+    def _optional(self, alias: str, kind: str) -> str:
+        """The type of `n` or `mask`, by a short name where it is long."""
+        full = f"{self.per_set(kind)} | None"
+        if self.signature.is_plain:
+            return full
+        return self.library.define(alias, f"{alias} = {full}")
+
+    def _op(self, name: str, body: list[str]) -> str:
+        """With a long first line broken as black would, which is slow to ask."""
+        parameters = self.op_parameters
+        if len(f"def {name}({parameters}) -> {self.array}:") > self.spec.line_length:
+            parameters = f"\n    {parameters}\n"
+        return function(name, [parameters], self.array, body)
 
     def op_function(self, term: Term) -> str:
         """The public function of an op, in the layer's basis."""
@@ -93,12 +108,11 @@ class PythonParts:
             lines.append(f"return _{term.pair.parameter()}_basis.{call}")
         else:
             lines += self.diagram_op(term)
-        return function(term.function_name, [self.op_parameters], self.array, lines)
+        return self._op(term.function_name, lines)
 
     def free_function(self, term: Term) -> str:
         """A private function, of those from which an orbit layer's ops are made."""
-        name, body = f"_free_{term.function_name}", self.diagram_op(term)
-        return function(name, [self.op_parameters], self.array, body)
+        return self._op(f"_free_{term.function_name}", self.diagram_op(term))
 
     def diagram_op(self, term: Term) -> list[str]:
         """The body of its function, which starts by finding and checking the sizes."""
@@ -234,9 +248,12 @@ class PythonParts:
     @property
     def parameters(self) -> str:
         """Those of forward."""
-        given = f"x: {self.argument}, mask: {self.per_set(self.array)} | None = None"
-        sized = self.signature.is_plain and self.k1
-        return given if sized else f"{given}, n: {self.per_set('int')} | None = None"
+        given = (
+            f"x: {self.argument}, mask: {self._optional('_Masks', self.array)} = None"
+        )
+        if self.signature.is_plain and self.k1:
+            return given
+        return f"{given}, n: {self._optional('_Sizes', 'int')} = None"
 
     @property
     def arguments(self) -> str:

@@ -1,5 +1,7 @@
 """The weights of orbit ops, as those of the ops whose letters range freely."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 
@@ -15,7 +17,7 @@ class _BasisChange(_Merges):
         super().__init__(*tables)
         self.on_device: dict[torch.device, list[Tensor]] = {}
 
-    def __call__(self, weight: Tensor, powers: "_Powers | None" = None) -> Tensor:
+    def __call__(self, weight: Tensor, powers: _Powers | None = None) -> Tensor:
         """The weights of the free ops that have the same effect."""
 
         def add(total: Tensor, rows: Tensor, terms: Tensor) -> Tensor:
