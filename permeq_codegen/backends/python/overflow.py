@@ -3,6 +3,7 @@
 import re
 
 _LITERAL = re.compile(r'(?P<indent> +)(?P<prefix>f?)"(?P<text>[^"\\]+)"(?P<comma>,?)')
+_ASSIGNED = re.compile(r'(?P<indent> +)(?P<start>\w+ \+?= )(?P<literal>f?"[^"\\]+")')
 _END_COMMENT = re.compile(r'(?P<indent> *)(?P<code>[^#"\s][^#"]*?)  # (?P<comment>.*)')
 _PRAGMAS = ("noqa", "type:")
 _WORD = re.compile(r"(?:\{[^{}]*\}|[^ ])+ *| +")
@@ -24,7 +25,7 @@ def lift_comments(source: str, width: int) -> str:
 
 
 def split_literals(source: str, width: int) -> str:
-    """Cut each string that overflows a line of its own, in black's output.
+    """Cut each string that overflows a line of its own or an assignment, in black's output.
 
     black and ruff agree on the result, as neither joins pieces that would not fit.
     So write a long message as one literal: they disagree on pieces that would.
@@ -32,7 +33,12 @@ def split_literals(source: str, width: int) -> str:
     lines = []
     for line in source.splitlines():
         match = len(line) > width and _LITERAL.fullmatch(line)
-        lines += _pieces(match, width) if match else [line]
+        if len(line) > width and (assigned := _ASSIGNED.fullmatch(line)):
+            indent, start, literal = assigned.groups()
+            pieces = split_literals(f"{indent}    {literal}", width)
+            lines.append(f"{indent}{start}(\n{pieces}{indent})")
+        else:
+            lines += _pieces(match, width) if match else [line]
     return "\n".join(lines) + "\n"
 
 

@@ -26,7 +26,8 @@ def _on_cells(
         y = total(start + new)
         for letter in earlier:
             if sets[other := start.index(letter)] == sets[axis]:
-                equal, tied = indices[axis] == indices[other], total(start + letter)
+                equal = indices[axis] == indices[other]
+                tied = total(start + letter)
                 y = torch.where(equal, tied, y) if distinct else y + equal * tied
         return y
 
