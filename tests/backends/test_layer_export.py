@@ -12,6 +12,11 @@ VARIANTS = {
     "3to3-tuned": (3, 3, {"tuned": True}),
     "orbit": (2, 2, {"basis": "orbit", "layout": "channels-first"}),
     "max": (2, 1, {"settings": {"aggregation": "max"}}),
+    "published": (
+        2,
+        2,
+        {"factorized": True, "exponents": True, "settings": {"typical_n": 6}},
+    ),
     "subset": (1, 2, {"ops": "a->ba", "symmetric": "output"}),
 }
 pytestmark = pytest.mark.parametrize("masked", [False, True], ids=["full", "masked"])
