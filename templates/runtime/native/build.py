@@ -36,6 +36,8 @@ def _compiled(source: str) -> ctypes.CDLL | None:
 
 def _command(compiler: str) -> list[str]:
     """Any flags in $CXX follow ours, and so override them."""
+    if os.name != "posix":
+        raise RuntimeError("they need Linux or macOS.")
     words = [compiler] if shutil.which(compiler) else shlex.split(compiler)
     flags = next((i for i, word in enumerate(words) if word[:1] == "-"), len(words))
     if not shutil.which(words[0]):

@@ -3,16 +3,19 @@
 import ctypes
 import enum
 import functools
+import itertools
+import operator
 import os
 import struct
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .build import _compiled
 
+_IMPORTED_BY = os.getpid()
 _Entry = Callable[[bytes, bytes, bytes], int]
 _ENTRY_SOURCE = """
 extern "C" __attribute__((visibility("default"))) Index run(
@@ -37,10 +40,10 @@ def _entry(source: str, dtype: torch.dtype, channels: Sequence[int]) -> _Entry |
 
 
 @functools.cache
-def _openmp() -> tuple[int, int]:
-    """GOMP_parallel in PyTorch's own OpenMP runtime, or 0, and who has started it."""
+def _openmp() -> int:
+    """GOMP_parallel in PyTorch's own OpenMP runtime, or 0."""
     fork = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-    return ctypes.cast(fork, ctypes.c_void_p).value or 0, os.getpid()
+    return ctypes.cast(fork, ctypes.c_void_p).value or 0
 
 
 class _Batch(NamedTuple):
@@ -65,9 +68,9 @@ class _Batch(NamedTuple):
         gradients: tuple[bool, bool] = (False, False),
     ) -> int:
         """`tensors` are contiguous, and in the order that the kernels declare."""
-        fork, owner = _openmp()
         # A forked process has the runtime's record of its threads, but not the threads.
-        threads = torch.get_num_threads() if fork and owner == os.getpid() else 1
+        fork = _openmp() if os.getpid() == _IMPORTED_BY else 0
+        threads = torch.get_num_threads() if fork else 1
         sets = b""
         for extent, place, divisor in zip(*self[1:4], strict=True):
             where = [0, 0]  # a mask, or sizes
@@ -98,6 +101,24 @@ class _Operands(NamedTuple):
     bias: Sequence[Tensor]
     growth: Sequence[Tensor]
 
+    @staticmethod
+    def of(tensors: Sequence[Any], counts: Sequence[int]) -> "_Operands":
+        """From one list, given how many are inputs, weights and biases."""
+        a, b, c = itertools.accumulate(counts)
+        return _Operands(tensors[:a], tensors[a:b], tensors[b:c], tensors[c:])
+
+    def channels(self) -> list[int]:
+        return [operator.index(t.shape[-1]) for t in (*self.x, *self.bias)]
+
+    def gradients(self, wanted: Sequence[bool]) -> list[Tensor | None]:
+        """Room for each. Those of x and of the weights only if `wanted`."""
+        needed = wanted[0] or bool(self.growth), wanted[1], True, True
+        return [
+            tensor.new_empty(tensor.shape) if need else None
+            for tensors, need in zip(self, needed, strict=True)
+            for tensor in tensors
+        ]
+
 
 def _sums(entry: _Entry, batch: _Batch, x: Sequence[Tensor], weights: int) -> Tensor:
     """Every sum of x, end to end, for both passes to read."""
@@ -123,16 +144,12 @@ def _derivatives(
     batch: _Batch,
     given: _Operands,
     dys: Sequence[Tensor],
-    wanted: tuple[bool, bool],
+    wanted: Sequence[bool],
     kept: Tensor | None = None,
 ) -> list[Tensor | None]:
-    """The gradients of `given`. Those of x and of the weights only if `wanted`."""
-    wanted = wanted[0] or bool(given.growth), wanted[1]
-    dx, dweight, dbias, dgrowth = (
-        [tensor.new_empty(tensor.shape) if needed else None for tensor in tensors]
-        for tensors, needed in zip(given, (*wanted, True, True), strict=True)
-    )
-    pairs = [own for pair in zip(given.weight, dweight, strict=True) for own in pair]
-    tensors = [*given.x, *given.growth, *pairs, *dys, *dx, *dbias, *dgrowth]
-    batch.run(entry, _Job.BACKWARD, tensors, kept, wanted)
-    return [*dx, *dweight, *dbias, *dgrowth]
+    found = given.gradients(wanted)
+    d = _Operands.of(found, [len(side) for side in given[:3]])
+    pairs = [own for pair in zip(given.weight, d.weight, strict=True) for own in pair]
+    tensors = [*given.x, *given.growth, *pairs, *dys, *d.x, *d.bias, *d.growth]
+    batch.run(entry, _Job.BACKWARD, tensors, kept, (d.x[0] is not None, wanted[1]))
+    return found

@@ -9,7 +9,9 @@ from torch import Tensor
 
 from ..tuned.eager import _in_dispatch_mode, _is_plain_eager
 from ..tuned.stand_in import _flat, _keys, _nested, _Passes, _Tensors
+from .build import _digest
 from .calls import _Batch, _derivatives, _Entry, _entry, _Operands, _sums, _values
+from .operators import _operator, _suit_operators
 
 
 class _Native:
@@ -32,12 +34,22 @@ class _Native:
         self.inputs, self.outputs, self.weights = inputs, outputs, weights
         self.names = inputs, weights, outputs
         self.keys = [None if "" in own else list(own) for own in self.names]
-        self.entries: dict[tuple[Any, ...], _Entry | None] = {}
+        self.entries: dict[tuple[Any, ...], Any] = {}
+        self.counts = [len(own) for own in self.names]
+        name = f"layer_{_digest(source.encode())}"
+        self.operator = _operator(name, self.counts, self.entry)
 
     def entry(self, dtype: torch.dtype, *channels: int) -> _Entry | None:
         if (dtype, *channels) not in self.entries:
             self.entries[dtype, *channels] = _entry(self.source, dtype, channels)
-        return self.entries[dtype, *channels]
+        found: _Entry | None = self.entries[dtype, *channels]
+        return found
+
+    def builds(self, dtype: torch.dtype, *channels: int) -> bool:
+        return self.entry(dtype, *channels) is not None
+
+    # As torch.compiler.assume_constant_result does, but without importing the compiler.
+    vars(builds)["_dynamo_marked_constant"] = True
 
     def would_run(self, layer: Any, x: _Tensors) -> bool:
         tensors = [*_listed(x, self.inputs), *layer.parameters()]
@@ -45,32 +57,36 @@ class _Native:
             return False
         channels = _listed(layer.in_channels, self.inputs)
         channels += _listed(layer.out_channels, self.outputs)
-        return not _in_dispatch_mode() and bool(self.entry(tensors[0].dtype, *channels))
+        return not _in_dispatch_mode() and self.builds(tensors[0].dtype, *channels)
 
     def __call__(
         self, x: _Tensors, weight: _Tensors, bias: _Tensors, n: Any, *growth: Tensor
     ) -> Any:
-        given = _Operands(*map(_listed, (x, weight, bias), self.names), growth)
-        tensors = [tensor for own in given for tensor in own]
-        batch = (
-            _suit_kernels(tensors) and self._fit(given) and self.batch(given.x[0], n)
-        )
-        channels = (tensor.shape[-1] for tensor in (*given.x, *given.bias))
-        if not batch or not (entry := self.entry(tensors[0].dtype, *channels)):
+        tensors = [*_listed(x, self.inputs), *_listed(weight, self.weights)]
+        tensors += [*_listed(bias, self.outputs), *growth]
+        given, batch = _Operands.of(tensors, self.counts), None
+        if _suit_kernels(tensors) and self._fit(given):
+            batch = self.batch(tensors[0], n)
+        kind = tensors[0].dtype, *([] if batch is None else given.channels())
+        if batch is None or not self.builds(*kind):
             return self.schedule(x, weight, bias, n, *growth)
-        if torch.is_grad_enabled() or _in_dispatch_mode():
+        if torch.compiler.is_compiling():
+            ys = self._in_graph(tensors, batch)
+        elif torch.is_grad_enabled() or _in_dispatch_mode():
             trained = any(tensor.requires_grad for tensor in given.weight)
-            passes = _Kernels(
-                self.schedule, entry, batch, given.bias, len(given.weight), trained
-            )
+            passes = _Kernels(self, self.entries[kind], batch, given.bias, trained)
             keys = self.keys + [None] * len(growth)
             apply: Callable[..., Any] = _Passes.apply
-            ys = apply(
-                passes, n, keys, [], *(tensor.contiguous() for tensor in tensors)
-            )
+            ys = apply(passes, n, keys, [], *(own.contiguous() for own in tensors))
         else:
-            ys = _values(entry, batch, _contiguous(*given))
+            ys = _values(self.entries[kind], batch, _contiguous(*given))
         return _nested(ys, self.keys[2:])[0]
+
+    def _in_graph(self, tensors: list[Tensor], batch: _Batch) -> list[Tensor]:
+        samples, extents, places, divisors, cells = batch
+        rows = [math.prod(own) for own in cells]
+        ys = self.operator(tensors, places, samples, extents, divisors, rows)
+        return [y.view(*own, y.shape[-1]) for y, own in zip(ys, cells, strict=True)]
 
     def _fit(self, given: _Operands) -> bool:
         """If not, the schedule raises PyTorch's own error."""
@@ -98,18 +114,36 @@ class _Native:
         )
 
 
+class _PackedNative(_Native):
+    def batch(self, x: Tensor, n: Any) -> _Batch | None:
+        sizes = [n.packing.sizes[name] for name in self.sets]
+        if n.aggregation == "max" or not _are_plain(sizes):
+            return None
+        spaces = [n.packing.space(*sets) for sets in ([], *self.outputs.values())]
+        samples, *rows = [space.sample.shape[0] for space in spaces]
+        return _Batch(
+            samples,
+            [0] * len(sizes),
+            [own.contiguous() for own in sizes],
+            [_divisor(n.aggregation, n.reference_n.get(name)) for name in self.sets],
+            [[count] for count in rows],
+        )
+
+
 class _Kernels(NamedTuple):
     """One call's passes, as `_Passes` runs them."""
 
-    schedule: Callable[..., Any]
+    native: _Native
     entry: _Entry
     batch: _Batch
     bias: Sequence[Tensor]
-    weights: int
     trained: bool
 
+    def schedule(self, *arguments: Any) -> Any:
+        return self.native.schedule(*arguments)
+
     def reduce(self, x: _Tensors, n: Any) -> tuple[_Tensors, list[Tensor]]:
-        return x, [_sums(self.entry, self.batch, _flat([x]), self.weights)]
+        return x, [_sums(self.entry, self.batch, _flat([x]), self.native.counts[1])]
 
     def forward(
         self,
@@ -157,10 +191,14 @@ def _listed(values: Any, names: Iterable[str]) -> list[Any]:
 
 
 def _suit_kernels(tensors: Sequence[Tensor]) -> bool:
-    dtype, filled = tensors[0].dtype, [t for t in tensors if t.numel()]
-    return _is_plain_eager(*filled) and all(
-        t.is_cpu and t.dtype == dtype for t in tensors
-    )
+    first = tensors[0]
+    if not all(own.is_cpu and own.dtype == first.dtype for own in tensors):
+        return False
+    if torch.compiler.is_compiling():
+        return _suit_operators(tensors)
+    if _in_dispatch_mode() and type(first.new_empty(0)) is not Tensor:
+        return False  # fake tensors have no memory to write to
+    return _is_plain_eager(*(own for own in tensors if own.numel()))
 
 
 def _are_plain(places: Iterable[Tensor]) -> bool:
