@@ -29,7 +29,7 @@ BATCH_CELLS = 30_000
 
 
 def read_graph6(file: Path) -> list[nx.Graph]:
-    graphs = []
+    graphs: list[nx.Graph] = []
     for number, line in enumerate(file.read_bytes().splitlines(), 1):
         try:
             graphs += map(nx.from_graph6_bytes, line.split())

@@ -194,6 +194,19 @@ def test_two_triangles_and_a_hexagon_take_more_than_order_2(order, multiplies):
     assert gap > 1e-6 if multiplies or order == 3 else gap < 1e-13
 
 
+def test_the_native_network_runs_its_kernels_and_agrees():
+    plain, native, ran = build(1, False).train(), build(1, False, True).train(), []
+    native.load_state_dict(plain.state_dict())
+    for layer in native.lift, *(block.layer for block in native.blocks), native.pool:
+        layer.register_forward_pre_hook(
+            lambda own, x: ran.append(own.uses_native(x[0]))
+        )
+    x, *rest = batched(awkward_graphs())
+    expected = with_gradients(plain, lambda x: plain(x, *rest), x)
+    assert_same(with_gradients(native, lambda x: native(x, *rest), x), expected)
+    assert ran == [True] * 4
+
+
 @pytest.mark.parametrize("order, multiplies", [(1, False), (3, True)])
 def test_selective_checkpointing_keeps_the_gradients(order, multiplies):
     net, (x, *rest) = build(order, multiplies).train(), batched(awkward_graphs())
