@@ -1,4 +1,5 @@
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -27,6 +28,17 @@ def shared():
     if not folder.is_dir():
         pytest.skip("the public data is not in ../shared")
     return folder
+
+
+@pytest.fixture(scope="module")
+def unformatted():
+    """For tests of values: formatting is most of the time that a long file takes."""
+    with mock.patch("permeq_codegen.backends.python.layer.format_python", _as_it_is):
+        yield
+
+
+def _as_it_is(source, width):
+    return source
 
 
 @pytest.fixture

@@ -33,11 +33,11 @@ class Batch:
             channels = layer.in_channels[name] if name else layer.in_channels
             x = self._random(sets, channels, symmetric)[self.rows[name]]
             self.x[name] = x.to(dtype).requires_grad_()
-        arguments = [{name: own for name, own in sizes.items()}]
+        arguments = [sizes]
         if layer.storage == "sparse":
             arguments += [self.cells(self.inputs, self.rows)]
             arguments += [self.cells(self.outputs, self.out_rows)]
-        self.packing = sys.modules[type(layer).__module__].Packing(*arguments)
+        self.packing = file_of(layer).Packing(*arguments)
 
     def _shapes(self, sets):
         return [[sample[name] for name in sets] for sample in self.samples]
@@ -106,7 +106,7 @@ class Batch:
         }
 
     def result(self, run=None):
-        y = (run or self.layer)(self.x.get("", self.x), self.packing)
+        y = (self.layer if run is None else run)(self.x.get("", self.x), self.packing)
         return y if isinstance(y, dict) else {"": y}
 
     def with_gradients(self, y):
@@ -117,3 +117,11 @@ class Batch:
         )
         inputs = [*self.x.values(), *self.layer.parameters()]
         return [y, *torch.autograd.grad(total, inputs, materialize_grads=True)]
+
+
+def plain(k1, k2):
+    return f"[{','.join('n' * k1)}] -> [{','.join('n' * k2)}]"
+
+
+def file_of(layer):
+    return sys.modules[type(layer).__module__]

@@ -49,6 +49,10 @@ class Map:
     target: Space
     axes: Labels
 
+    @property
+    def larger(self) -> Space:
+        return max(self.source, self.target, key=lambda space: len(space.sets))
+
 
 @dataclass(frozen=True, eq=False)
 class Along(Step):
@@ -87,3 +91,34 @@ class ForEachSample(Step):
 
 class Mean(Step):
     """The elementwise mean of its inputs."""
+
+
+@dataclass(frozen=True, eq=False)
+class Together(Step):
+    """Steps along several maps, in one pass over the full-size tensor."""
+
+    maps: tuple[Map, ...]
+
+
+class Collect(Together):
+    """The pools and diagonals of its input, which each Part picks one of."""
+
+
+@dataclass(frozen=True, eq=False)
+class Part(Step):
+    index: int
+    sets: Sets
+
+    def _type(self, *types: Type) -> Type:
+        return replace(types[0], sets=self.sets)
+
+
+class Spread(Together):
+    """The sum of its inputs, each repeated or put on a diagonal."""
+
+    def _type(self, *types: Type) -> Type:
+        return replace(types[0], sets=self.maps[0].larger.sets)
+
+
+class AddProducts(Together):
+    """y plus a Gather of x times each matrix, where the inputs are y, x, *matrices."""

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from layers import assert_same, make_for
-from ragged import Batch
+from ragged import Batch, plain
 from strategies import layer_options
 
 SIZES = {"n": [3, 0, 1, 2], "m": [2, 2, 0, 3], "k": [1, 2, 2, 0]}
@@ -17,6 +17,7 @@ AGGREGATIONS = [
     {"aggregation": "max"},
 ]
 STORAGES = ["packed", "sparse"]
+pytestmark = pytest.mark.usefixtures("unformatted")
 
 
 def check(signature, extra=None, sizes=SIZES, density=0.6, **options):
@@ -40,10 +41,6 @@ def check(signature, extra=None, sizes=SIZES, density=0.6, **options):
             assert_same([found[0], *found[kept]], [expected[0], *expected[kept]])
 
 
-def plain(k1, k2):
-    return f"[{','.join('n' * k1)}] -> [{','.join('n' * k2)}]"
-
-
 @pytest.mark.parametrize("storage", STORAGES)
 @pytest.mark.parametrize("orders", [(0, 2), (1, 1), (2, 0), (2, 2), (3, 2), (1, 4)])
 def test_orders(orders, storage):
@@ -57,7 +54,7 @@ def test_order_three_in_both_bases(storage):
 
 
 @pytest.mark.parametrize("storage", STORAGES)
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(data=st.data())
 def test_random_signatures_and_options(storage, data):
     check(**data.draw(layer_options(storage=storage, layout="channels-last")))

@@ -3,7 +3,6 @@
 from ...program import steps
 from ...program.steps import Step
 from ..python.arrays import ArrayPrinter, OpPrinter, channel_count
-from ..python.arrays import repeated as repeated
 from ..python.tables import assignment, literal
 from .splitting import Cast, Pick, Split
 

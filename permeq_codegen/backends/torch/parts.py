@@ -1,9 +1,11 @@
 """A layer's class and schedule, as parts that any generated file can hold."""
 
+from functools import cached_property
 from typing import Protocol, cast
 
 from ...program.lower import lower_ending
 from ...program.passes import for_autograd
+from ...program.program import Program
 from ..python.parts import PythonParts
 from ..python.schedule import schedule_source
 from .dense import Dense, OneOp
@@ -36,9 +38,12 @@ class LayerParts(PythonParts):
     def callee(self) -> str:
         return self.stand_in.callee if self.stand_in else super().callee
 
+    @cached_property
+    def printed_schedule(self) -> Program:
+        return split_parameters(for_autograd(self.program.schedule))
+
     def schedule_source(self) -> str:
-        schedule = split_parameters(for_autograd(self.program.schedule))
-        plain = schedule_source(schedule, self.printer(), self.prefix)
+        plain = schedule_source(self.printed_schedule, self.printer(), self.prefix)
         return f"{plain}\n\n{self.stand_in.source()}" if self.stand_in else plain
 
     def reference_ending(self, sets_name: str = "entities") -> str:

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from ..pytorch.entities import _IndexSet
+from .bags import _takes_bags
+from .fans import _add_products, _sum_spread
 from .maps import _Map
 from .packed import _check_rows, _PackedBatch
 from .spaces import _Space
@@ -32,6 +34,39 @@ class _Cells(NamedTuple):
     def pool(self, x: Tensor, key: str) -> Tensor:
         """The same, with the layer's aggregation."""
         return self.map(key).pool(x, self.aggregation, self.reference_n)
+
+    def collect(self, x: Tensor, *keys: str) -> list[Tensor]:
+        """A pool for each key that drops an index, and a gather for each diagonal."""
+        maps = list(map(self.map, keys))
+        if self.aggregation == "max" or not self._has_fan(keys, x):
+            return [
+                self.pool(x, key) if along.summed else along.gather(x)
+                for key, along in zip(keys, maps, strict=True)
+            ]
+        return [
+            along.divided(part, self.aggregation, self.reference_n)
+            for along, part in zip(
+                maps, self.packing.fans[keys].collect(x), strict=True
+            )
+        ]
+
+    def spread(self, parts: dict[str, Tensor]) -> Tensor:
+        """The sum of the parts, each repeated or put on a diagonal by its key."""
+        if self._has_fan(tuple(parts), *parts.values()):
+            return self.packing.fans[tuple(parts)].spread(*parts.values())
+        return _sum_spread(list(map(self.map, parts)), list(parts.values()))
+
+    def add_products(self, y: Tensor, x: Tensor, weights: dict[str, Tensor]) -> Tensor:
+        """y plus gather(x @ weight, key) for each key. It may overwrite y."""
+        maps = list(map(self.map, weights))
+        if _takes_bags(y, x, *weights.values()):
+            return _add_products(y, x, maps, *weights.values())
+        for key, weight in weights.items():
+            y = y + self.gather(x @ weight, key)
+        return y
+
+    def _has_fan(self, keys: tuple[str, ...], *tensors: Tensor) -> bool:
+        return _takes_bags(*tensors) and keys in self.packing.fans
 
     def map(self, key: str) -> _Map:
         if key not in self.packing.maps:

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from ..tuned.eager import _is_plain_eager
-from .bags import _Bags
+from .bags import _Bags, _linear, _Singles, _takes_bags
 from .spaces import _Space
 
 
@@ -28,31 +27,42 @@ class _Map:
         self.index = target.find(source.sample, [source.cells[axis] for axis in axes])
         rows = len(target.sample)
         counts = torch.bincount(self.index, minlength=rows)[:rows]
-        self.gathering = self.scattering = None
-        if self.index.device.type == "cpu":
-            found = self.index < rows
-            order = self.index.int().argsort(stable=True)
-            self.gathering = _Bags(self.index[found], found.long())
-            self.scattering = _Bags(order[: int(found.sum())], counts)
+        if self.index.is_cpu:
+            self._fill_bags(counts)
         if self.summed:
             if source.covers is not None:
                 counts = counts.zero_().index_add_(0, self.index, source.covers)
             self.covered = counts.unsqueeze(1)
 
+    def _fill_bags(self, counts: Tensor) -> None:
+        found = self.index < len(counts)
+        index = self.index.int()
+        self.gathering = _Singles(index if found.all() else index[found], found)
+        if self.summed:
+            self.scattering = _Bags(index.argsort(stable=True), counts)
+        else:  # one to one, so its inverse needs no sort
+            inverse = index.new_empty(len(counts) + 1)
+            inverse.scatter_(0, self.index, torch.arange(len(index)).to(index))
+            self.scattering = _Singles(inverse[:-1][counts > 0], counts > 0)
+
     def gather(self, x: Tensor) -> Tensor:
         """[target rows, channels] -> [source rows, channels]."""
         if self.is_identity:
             return x
-        if self.gathering is not None and _is_plain_eager(x):
-            return self.gathering.apply(x, adjoint=self.scatter)
+        if _takes_bags(x):
+            y: Tensor = _linear(self.gathering.sums, self.scatter, x)
+            return y
         if not self.target.complete:
             x = nn.functional.pad(x, (0, 0, 0, 1))
         return x.index_select(0, self.index)
 
     def scatter(self, x: Tensor) -> Tensor:
         """[source rows, channels] -> [target rows, channels], by summing."""
-        if self.scattering is not None and _is_plain_eager(x):
-            return self.scattering.apply(x, adjoint=self.gather)
+        if self.is_identity:
+            return x
+        if _takes_bags(x):
+            y: Tensor = _linear(self.scattering.sums, self.gather, x)
+            return y
         rows = self.target.sample.shape[0]
         zeros = x.new_zeros(rows if self.target.complete else rows + 1, x.shape[1])
         return zeros.index_add(0, self.index, x)[:rows]
@@ -71,12 +81,16 @@ class _Map:
             return highest.masked_fill(self.covered == 0, 0)
         # Summing in half precision could overflow where the mean would not.
         wide = x.to(torch.promote_types(x.dtype, torch.float32))
-        if aggregation == "sum":
-            total = self.scatter(wide)
-            for name in self.summed:
-                if (divisor := reference_n.get(name)) is not None:
-                    total = total / divisor
-            return total.to(x.dtype)
-        if covers is not None:  # x holds means, of unequal numbers of cells
-            wide = wide * covers.unsqueeze(1)
-        return (self.scatter(wide) / self.covered.clamp(min=1)).to(x.dtype)
+        if aggregation == "mean" and covers is not None:
+            wide = wide * covers.unsqueeze(1)  # x holds means, of unequal counts
+        return self.divided(self.scatter(wide), aggregation, reference_n).to(x.dtype)
+
+    def divided(
+        self, total: Tensor, aggregation: str, reference_n: Mapping[str, float | None]
+    ) -> Tensor:
+        if aggregation == "mean" and self.summed:
+            return total / self.covered.clamp(min=1)
+        for name in self.summed:
+            if (divisor := reference_n.get(name)) is not None:
+                total = total / divisor
+        return total

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .checks import _by_name, _read_cells, _read_sizes, _refuse_repeats
+from .fans import _Fan
 from .maps import _Map
 from .spaces import _AllCells, _runs, _Space
 
@@ -24,16 +26,26 @@ class _PackedBatch:
 
     storage: ClassVar[str] = "packed"
     index_sets: ClassVar[tuple[str, ...]]
+    together: ClassVar[Sequence[tuple[str, ...]]] = ()  # maps that run in one pass
 
+    @torch.inference_mode(False)  # so that it can serve training too
     def __init__(self, sizes: Any) -> None:
         self._read_sizes(sizes, None)
-        self.maps = self._link()
+        self._build()
 
     def _read_sizes(self, sizes: Any, device: torch.device | None) -> None:
         self._entities = _read_sizes(sizes, self.index_sets, device)
         self.sizes = {name: each.sizes for name, each in self._entities.items()}
         self.device = self.sizes[self.index_sets[0]].device
         self._spaces: dict[tuple[str, ...], _Space] = {}
+
+    def _build(self) -> None:
+        self.maps = self._link()
+        fan = functools.cache(_Fan)
+        self.fans = {
+            keys: fan(*(self.maps[key] for key in keys))
+            for keys in (self.together if self.device.type == "cpu" else ())
+        }
 
     def _link(self) -> dict[str, _Map]:
         raise NotImplementedError

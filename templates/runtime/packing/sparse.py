@@ -25,6 +25,7 @@ class _SparseBatch(_PackedBatch):
     listed_inputs: ClassVar[dict[str, tuple[str, ...]]]
     listed_outputs: ClassVar[dict[str, tuple[str, ...]]]
 
+    @torch.inference_mode(False)
     def __init__(self, sizes: Any, cells: Any = None, out_cells: Any = None) -> None:
         cells = _cells_by_name(cells, self.listed_inputs, "cells")
         out_cells = _cells_by_name(out_cells, self.listed_outputs, "out_cells")
@@ -43,7 +44,7 @@ class _SparseBatch(_PackedBatch):
             )
             for name, sets in self.listed_outputs.items()
         }
-        self.maps = self._link()
+        self._build()
 
     @classmethod
     def suits(cls, other: Any) -> bool:

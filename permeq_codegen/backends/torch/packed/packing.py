@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from ....core import Signature, TensorSpec, letters
-from ....program.spaces import Along, Derived, Listed, Map, Space
+from ....program.spaces import AddProducts, Along, Derived, Listed, Map, Space, Together
 from ...python.library import Library
 from ...python.tables import literal
 from ...render import render
@@ -17,8 +17,15 @@ def define_packing(layers: Sequence[LayerParts]) -> str:
     """
     signature, library = layers[0].signature, layers[0].library
     sparse = layers[0].spec.storage == "sparse"
+    joined = [s for layer in layers for s in layer.printed_schedule.of_kind(Together)]
     maps = dict.fromkeys(
-        step.map for layer in layers for step in layer.program.of_kind(Along)
+        [step.map for layer in layers for step in layer.program.of_kind(Along)]
+        + [each for step in joined for each in step.maps]
+    )
+    fans = dict.fromkeys(
+        tuple(map_key(each, signature) for each in step.maps)
+        for step in joined
+        if not isinstance(step, AddProducts) and step.maps[1:]
     )
     named = dict.fromkeys(
         space
@@ -34,6 +41,7 @@ def define_packing(layers: Sequence[LayerParts]) -> str:
         index_sets=literal(index_sets(signature)),
         inputs=_listed(signature.inputs),
         outputs=_listed(signature.outputs),
+        together=literal(list(fans)) if fans else "",
         spaces={space.name: _making(space, library) for space in named},
         unlinked=[
             space_text(Space(sets), "self")

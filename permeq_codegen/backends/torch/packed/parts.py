@@ -9,12 +9,14 @@ from ....core import TensorSpec, Term, letters
 from ....program.lower import lower
 from ....program.program import Program
 from ....program.storage import stored_as_cells, tensor_space
+from ....program.together import in_few_passes
 from ....spec.layer import LayerSpec
+from ...python.arrays import repeated
 from ...python.library import Library
 from ...python.op_functions import docstring
 from ...python.printer import function
 from ...python.tables import literal
-from ..dense import Dense, repeated
+from ..dense import Dense
 from ..parts import LayerParts
 from .packing import define_packing, index_sets, space_text
 from .printer import Packed
@@ -31,6 +33,10 @@ class PackedParts(LayerParts):
     @cached_property
     def program(self) -> Program:
         return stored_as_cells(lower(self.spec), self.signature, self.sparse)
+
+    @cached_property
+    def printed_schedule(self) -> Program:
+        return in_few_passes(super().printed_schedule)
 
     def printer(self, sets_name: str = "cells") -> Dense:
         return super().printer(sets_name)
@@ -85,7 +91,7 @@ class PackedParts(LayerParts):
         if self.signature.is_plain:
             patterns = "self.bias_patterns"
         elif len(patterns) > self.spec.line_length and not self.selection.symmetric:
-            helper = self.library.use("pytorch.biases._patterns")
+            helper = self.library.use("common.patterns._patterns")
             patterns = f"{helper}({repeated(y.sets)})"
         return f"{patterns}, {repeated(y.sets)}"
 

@@ -1,5 +1,7 @@
 """The steps on [cells, channels] tensors as PyTorch. The rest are as when dense."""
 
+from collections.abc import Sequence
+
 from ....program import spaces, steps
 from ....program.steps import Step
 from ...python.tables import literal
@@ -24,6 +26,28 @@ class Packed(Dense):
         return f"{self.cells}.{method}({x}, {self.key(step)})"
 
     emit_scatter = emit_pool = emit_gather
+
+    def keys(self, step: spaces.Together) -> list[str]:
+        return [literal(map_key(each, self.signature)) for each in step.maps]
+
+    def by_key(self, step: spaces.Together, values: Sequence[Step]) -> str:
+        items = map("{}: {}".format, self.keys(step), map(self.value, values))
+        return f"{{{', '.join(items)}}}"
+
+    def emit_collect(self, step: spaces.Collect) -> str:
+        x, keys = self.value(step.inputs[0]), ", ".join(self.keys(step))
+        return f"{self.cells}.collect({x}, {keys})"
+
+    def emit_part(self, step: spaces.Part) -> str:
+        return f"{self.value(step.inputs[0])}[{step.index}]"
+
+    def emit_spread(self, step: spaces.Spread) -> str:
+        return f"{self.cells}.spread({self.by_key(step, step.inputs)})"
+
+    def emit_addproducts(self, step: spaces.AddProducts) -> str:
+        y, x = map(self.value, step.inputs[:2])
+        weights = self.by_key(step, step.inputs[2:])
+        return f"{self.cells}.add_products({y}, {x}, {weights})"
 
     def emit_mask(self, step: steps.Mask) -> str:
         return self.value(step.inputs[0])
