@@ -1,8 +1,9 @@
 """The results as Markdown tables and as a chart."""
 
 from pathlib import Path
+from typing import Any
 
-from .cases import CASES, MAIN
+from .cases import MAIN, RAGGED, SIGNATURES, SPARSE
 
 Results = dict[str, dict[str, dict[str, float]]]
 """case -> contender -> figure -> value"""
@@ -13,11 +14,23 @@ _TITLES = {
     "peak_mb": "Peak memory of a step: nn.Linear in MB, the others as multiples of it",
 }
 _BARS = {
-    "algorithm 2": ("Algorithm 2 (stack every op)", "#b8b8b8"),
-    "pelican-lite, compiled": ("pelican-lite, compiled", "#7a7a7a"),
+    "algorithm 2": ("Algorithm 2 (stack every op)", "#c9c9c9"),
+    "pelican-lite": ("pelican-lite", "#8c8c8c"),
+    "nfn": ("nfn", "#4d4d4d"),
+    "padded": ("permeq-gen, padded", "#d0e1f2"),
     "default": ("permeq-gen", "#74a9cf"),
-    "tuned": ("permeq-gen --tuned", "#045a8d"),
+    "tuned": ("--tuned", "#045a8d"),
+    "native": ("--native", "#e6550d"),
 }
+_PANELS = {
+    "Forward and backward pass of a complete layer, from order 2 to 2 and 3 to 3": MAIN,
+    "Several tensors or index sets, --storage packed and --storage sparse": {
+        **SIGNATURES,
+        **RAGGED,
+        **SPARSE,
+    },
+}
+_BAR_WIDTH = 0.18
 
 
 def tables(results: Results) -> str:
@@ -44,24 +57,39 @@ def _cell(row: dict[str, dict[str, float]], name: str, figure: str) -> str:
 
 def draw(results: Results, path: Path) -> None:
     from matplotlib.figure import Figure
+    from matplotlib.patches import Patch
 
-    cases = [case for case in results if case in MAIN] or list(results)
-    figure = Figure(figsize=(10, 3.8), layout="constrained")
-    axes = figure.subplots()
-    for place, (name, (label, colour)) in enumerate(_BARS.items()):
-        shown = {i: results[c] for i, c in enumerate(cases) if name in results[c]}
-        ratios = [_ratio(row, name, "step_ms") for row in shown.values()]
-        xs = [i + 0.22 * (place - 1.5) for i in shown]
-        if ratios:
-            bars = axes.bar(xs, ratios, 0.21, label=label, color=colour)
-            labels = [f"{ratio:.{0 if ratio >= 10 else 1}f}" for ratio in ratios]
-            axes.bar_label(bars, labels, fontsize=8, padding=1)
-    axes.set_yscale("log")
-    axes.set_ylim(bottom=1)
-    axes.yaxis.set_major_formatter("{x:g}×")
-    axes.set_ylabel("time over nn.Linear (lower is better)")
-    axes.set_xticks(range(len(cases)), [f"{c}\nn = {CASES[c].n}" for c in cases])
-    axes.set_title("Forward and backward pass of a complete layer", loc="left")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="upper left", ncols=2)
+    panels = {
+        title: shown
+        for title, cases in _PANELS.items()
+        if (shown := {case: results[case] for case in cases if case in results})
+    } or {"Forward and backward pass": results}
+    figure = Figure(figsize=(10.5, 3 * len(panels) + 0.4), layout="constrained")
+    for place, (title, shown) in enumerate(panels.items(), 1):
+        _draw_panel(figure.add_subplot(len(panels), 1, place), title, shown)
+    keys = [
+        Patch(label=label, color=colour)
+        for name, (label, colour) in _BARS.items()
+        if any(name in row for row in results.values())
+    ]
+    figure.legend(handles=keys, frameon=False, loc="outside lower center", ncols=7)
     figure.savefig(path, dpi=110)
+
+
+def _draw_panel(axes: Any, title: str, results: Results) -> None:
+    for place, row in enumerate(results.values()):
+        names = [name for name in _BARS if name in row]
+        for i, name in enumerate(names):
+            ratio = _ratio(row, name, "step_ms")
+            x = place + _BAR_WIDTH * (i - (len(names) - 1) / 2)
+            bar = axes.bar(x, ratio, 0.95 * _BAR_WIDTH, color=_BARS[name][1])
+            label = f"{ratio:.{0 if ratio >= 9.95 else 1}f}"
+            axes.bar_label(bar, [label], fontsize=7, padding=1)
+    axes.axhline(1, color="black", linewidth=0.5, zorder=0)
+    axes.set_yscale("log")
+    axes.set_ylim(bottom=0.3)
+    axes.yaxis.set_major_formatter("{x:g}×")
+    axes.set_ylabel("time over nn.Linear")
+    axes.set_xticks(range(len(results)), list(results), fontsize=9)
+    axes.set_title(title, loc="left", fontsize=11)
+    axes.spines[["top", "right"]].set_visible(False)

@@ -18,7 +18,25 @@ def blocks(page):
     )
 
 
-@each_page
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text().lower(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles}
+
+
+def commands(code):
+    return re.findall(
+        r"(?:^|\.venv/bin/)permeq-gen (.*)", code.replace("\\\n", ""), re.MULTILINE
+    )
+
+
+def has_code(page):
+    return any(
+        language == "python" or (language == "sh" and commands(code))
+        for language, code in blocks(page)
+    )
+
+
+@pytest.mark.parametrize("page", [*filter(has_code, PAGES)], ids=lambda page: page.name)
 def test_the_code_runs(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
@@ -29,9 +47,7 @@ def test_the_code_runs(page, cli, tmp_path, monkeypatch):
                 sys.path_importer_cache.pop(str(tmp_path), None)
                 exec(code, namespace)
             elif language == "sh":
-                for command in re.findall(
-                    r"(?:^|\.venv/bin/)permeq-gen (.*)", code.replace("\\\n", ""), re.M
-                ):
+                for command in commands(code):
                     result = cli(*shlex.split(command, comments=True))
                     assert result.exit_code == 0, result.output
     finally:
@@ -42,8 +58,10 @@ def test_the_code_runs(page, cli, tmp_path, monkeypatch):
 @each_page
 def test_the_links_lead_somewhere(page):
     prose = re.sub(r"`+[^`]*`+", "", page.read_text())
-    for target in re.findall(r"\]\((?!http)([^)#]+)", prose):
-        assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", prose):
+        other = page.parent / target if target else page
+        assert other.exists(), target
+        assert not anchor or anchor in anchors(other), f"{target}#{anchor}"
 
 
 def test_the_readme_shows_a_real_op_and_lists_every_page():
