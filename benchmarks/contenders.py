@@ -95,7 +95,7 @@ def _pelican(work: Workload) -> Contender:
 
     case, sizes = work.case, work.case.sample_sizes
     module = Aggregator2to2(case.in_channels, case.out_channels).to(work.device)
-    samples = torch.arange(sum(sizes), device=work.device).split(sizes)
+    samples = torch.split(torch.arange(sum(sizes), device=work.device), sizes)
     edge_index = torch.cat([torch.cartesian_prod(own, own) for own in samples]).T
     batch = torch.repeat_interleave(torch.tensor(sizes, device=work.device))
     run = partial(module, edge_index=edge_index.contiguous(), batch=batch)

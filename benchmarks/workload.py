@@ -64,7 +64,7 @@ class Workload:
         """Those of a sparse matrix: distinct, uniformly drawn and in no order."""
         assert self.case.cells
         rows, columns = (self.n[name] for name in self.signature.inputs[0].sets)
-        drawn = torch.randint(rows * columns, [2 * self.case.cells]).unique()
+        drawn = torch.unique(torch.randint(rows * columns, [2 * self.case.cells]))
         drawn = drawn[torch.randperm(len(drawn))[: self.case.cells]]
         return torch.stack([drawn // columns, drawn % columns]).to(self.device)
 

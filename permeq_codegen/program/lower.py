@@ -27,6 +27,8 @@ from .steps import (
 )
 
 # Each bias that joins the broadcast brings a few lines. More are added by a loop.
+Widths = tuple[str, ...]
+
 MOST_BIASES_LISTED = 15
 
 
@@ -104,8 +106,10 @@ class _Lowering:
         ops, name = self.selection.pairs[pair], entry("weight", pair.key)
         ins, outs = width("in", pair.source), width("out", pair.target)
 
-        def parameter(kind: str, *shape: tuple[str, ...], count: int | None) -> Step:
-            declared = Type((), *shape, batched=False, count=count)
+        def parameter(
+            kind: str, channels: Widths, rows: Widths = (), *, count: int | None
+        ) -> Step:
+            declared = Type((), channels, rows, batched=False, count=count)
             return Parameter((), declared, pair.parameter(kind))
 
         weight = parameter("weight", outs, ins, count=len(ops))

@@ -1,6 +1,5 @@
 """A Packing: its conversions, what it refuses, and the text of its file."""
 
-
 import pytest
 import torch
 from layers import assert_same, make_for

@@ -34,7 +34,7 @@ EXAMPLES = {
     "--tuned": {"tuned": True},
     "--native": {"native": True},
     "--class-name": {"class_name": "Mine"},
-    "orders above 3": {"k1": 4, "k2": 0},
+    "orders above 3": {"k1": None, "k2": None, "signature": "[n,n,n,n] -> []"},
 }
 
 

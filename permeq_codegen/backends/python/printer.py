@@ -78,7 +78,9 @@ class Printer:
         known = set(known)
         for step in steps:
             if step.variable != step.name and step.variable not in known:
-                yield f"{step.variable} = {{}}"
+                # Inferred, that of the parameters would be too narrow.
+                kind = f": {self.annotation(step)}" * (step.stage == "prepare")
+                yield f"{step.variable}{kind} = {{}}"
             known.add(step.variable)
             yield from self.statement(step)
 

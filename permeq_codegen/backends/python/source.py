@@ -15,7 +15,7 @@ def format_python(source: str, line_length: int) -> str:
     """`source` as black leaves it, with overlong prose and messages wrapped as well."""
     import black
 
-    mode = black.Mode({black.TargetVersion.PY310}, line_length)
+    mode = black.Mode({black.mode.TargetVersion.PY310}, line_length)
     text = black.format_str(lift_comments(source, line_length), mode=mode)
     return split_literals(_wrap_prose(text, line_length), line_length)
 

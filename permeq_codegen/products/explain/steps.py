@@ -14,7 +14,7 @@ def stage_lines(program: Program, *stages: Stage) -> list[str]:
     """Each statement, after the index sets of its result's axes."""
     own = [step for step in program.statements if step.stage in stages]
     rows = [row for row in map(_row, own) if row[2] != f" = {row[1]}"]
-    widths = [max(len(row[column]) for row in rows or [("", "")]) for column in (0, 1)]
+    widths = [max((len(row[i]) for row in rows), default=0) for i in (0, 1)]
     lines = []
     for shape, name, text in rows:
         start = f"{shape:{widths[0]}}  {name:{widths[1]}} {text[:3]}"

@@ -42,5 +42,5 @@ class _Merges:
             for term, count in list(counts.items()):
                 for merged in merges.get(term, ()):
                     counts[merged] = counts.get(merged, 0) - count
-        total: _T = sum(k * free[term](x, **sizes) for term, k in counts.items())
-        return total
+        terms = (count * free[term](x, **sizes) for term, count in counts.items())
+        return sum(terms, next(terms))

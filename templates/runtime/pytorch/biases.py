@@ -22,7 +22,7 @@ def _on_cells(
         """That of the patterns which begin with `start`."""
         if (axis := len(start)) == len(sets):
             return rows.get(start, zero)
-        *earlier, new = string.ascii_lowercase[: len(set(start)) + 1]
+        *earlier, new = list(string.ascii_lowercase[: len(set(start)) + 1])
         y = total(start + new)
         for letter in earlier:
             if sets[other := start.index(letter)] == sets[axis]:
