@@ -1,9 +1,10 @@
 """The results as Markdown tables and as a chart."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .cases import MAIN, RAGGED, SIGNATURES, SPARSE
+from .cases import MAIN, RAGGED, SIGNATURES, SPARSE, Case
 
 Results = dict[str, dict[str, dict[str, float]]]
 """case -> contender -> figure -> value"""
@@ -22,7 +23,7 @@ _BARS = {
     "tuned": ("--tuned", "#045a8d"),
     "native": ("--native", "#e6550d"),
 }
-_PANELS = {
+_PANELS: dict[str, Mapping[str, Case]] = {
     "Forward and backward pass of a complete layer, from order 2 to 2 and 3 to 3": MAIN,
     "Several tensors or index sets, --storage packed and --storage sparse": {
         **SIGNATURES,

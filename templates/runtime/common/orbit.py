@@ -43,4 +43,5 @@ class _Merges:
                 for merged in merges.get(term, ()):
                     counts[merged] = counts.get(merged, 0) - count
         terms = (count * free[term](x, **sizes) for term, count in counts.items())
-        return sum(terms, next(terms))
+        total: _T = sum(terms, next(terms))
+        return total
