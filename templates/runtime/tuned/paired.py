@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .fourier import _fourier_mix, _fourier_unmix, _Irreps
+from .fourier import _fourier_tables, _Irreps
+from .sparse import _sparse_mix, _sparse_unmix
 
 _PIECE = 2**18  # elements that a CPU works on at a time, to stay in its cache
 _FOURIER_FROM = 2**22  # multiplications; with fewer, the calls cost more than they save
@@ -18,7 +19,8 @@ def _mix_paired(x: Tensor, weight: Tensor, kappa: int, irreps: _Irreps) -> Tenso
     """The targets side by side, from weights by target, pairing and channel of x."""
     samples, w = _paired_shapes(x, weight, kappa)
     if _fourier_pays(samples, w):
-        return _fourier_mix(samples, w, irreps).view(*x.shape[:-1], -1)
+        y = _sparse_mix(*_fourier_tables(samples, w, irreps), x, weight)
+        return y.view(*x.shape[:-1], -1)
     matrix = w.permute(1, 2, 0, 3).reshape(-1, len(w) * w.shape[3])
     y = x.new_empty(*samples.shape[:-1], matrix.shape[1])
     for out, *views in _pieces(y, *_paired(samples, inverse=False)):
@@ -39,18 +41,18 @@ def _unmix_paired(
     samples, w = _paired_shapes(x, weight, kappa)
     dy, dw = dy.reshape(*samples.shape[:-1], -1), dweight.view_as(w)
     if _fourier_pays(samples, w):
-        dx = _fourier_unmix(samples, w, irreps, dy, dw, need_dx)
-        return x if dx is None else dx.view_as(x)
+        tables = _fourier_tables(samples, w, irreps)
+        dx, total, _ = _sparse_unmix(*tables, x, weight, dy, need_dx)
+        dweight.copy_(total)
+        return dx
     matrix = w.permute(1, 0, 3, 2).reshape(-1, x.shape[-1])
     dx = x.new_empty(samples.shape) if need_dx else samples
-    total = None
+    total = x.new_zeros(matrix.T.shape)
     for piece, out, *views in _pieces(samples, dx, *_paired(dy, inverse=True)):
         rows = torch.cat(views, -1).flatten(0, -2)
-        gram = _gram(piece, rows)
-        total = gram if total is None else total.add_(gram)
+        total += _gram(piece, rows)
         if need_dx:
             torch.mm(rows, matrix, out=out.flatten(0, -2))
-    assert total is not None
     dw = dw.permute(2, 1, 0, 3)
     dw.copy_(total.view_as(dw))
     return dx.view_as(x)

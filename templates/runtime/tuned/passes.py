@@ -19,6 +19,7 @@ def _run_passes(
     bias: _Tensors,
     n: Any,
     *more: Tensor,
+    small: Callable[..., _StandIn] | None = None,
 ) -> Any:
     """The passes where they apply, and the schedule elsewhere."""
     arguments = x, weight, bias, *more
@@ -33,6 +34,8 @@ def _run_passes(
         or not all(map(_is_linear, sets.values()))
     ):
         return passes.schedule(x, weight, bias, n, *more)
+    if small:
+        passes = small(passes, weight, n)
     own = {name: _LinearSet.of(entities) for name, entities in sets.items()}
     apply: Callable[..., Any] = _Passes.apply
     y_keys: list[_Keys] = []

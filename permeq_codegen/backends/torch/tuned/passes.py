@@ -6,13 +6,14 @@ from itertools import groupby
 
 from ....program.adjoint import adjoint
 from ....program.overwriting import joined, named, overwriting
-from ....program.pairings import PairedAdjoint, fused
+from ....program.pairings import PairedAdjoint, PairedGram, fused
 from ....program.program import Program, ordered
-from ....program.steps import Rows, Stage, Step
+from ....program.steps import Place, Rows, Stage, Step
 from ...python.schedule import arguments
 from ..parts import LayerParts
 from .printer import InPlace
 
+_FEW_MULTIPLIES = 2
 _FORWARD: dict[Stage, str] = {
     "mix": "Mix.",
     "broadcast": "Broadcast.",
@@ -31,6 +32,7 @@ class Tuned:
     def __init__(self, layer: LayerParts) -> None:
         self.layer, self.callee = layer, f"{layer.prefix}_tuned_schedule"
         self.schedule = fused(layer.program.schedule)
+        self.adjoint = named(joined(adjoint(self.schedule)))
         self.masks = [s for s in self.schedule.statements if s.stage == "enter"]
         self.printer = InPlace(layer.library, layer.signature, layer.spec.line_length)
         runs = [step for step in self.schedule.of_kind(Rows) if step.type.rows]
@@ -62,6 +64,7 @@ class Tuned:
             reduce="\n".join(self._lines(reduce, reduce.statements, {}, ["x"])),
             **self._forward(),
             **self._backward(),
+            **self._multiplies(),
         )
 
     def _sizes(self) -> object:
@@ -83,7 +86,7 @@ class Tuned:
 
     def _backward(self) -> dict[str, object]:
         """What only the gradient of x needs comes last, so that it can be left out."""
-        program = overwriting(named(joined(adjoint(self.schedule))), own_results=False)
+        program = overwriting(self.adjoint, own_results=False)
         wanted = [step for step in program.results if step.variable != "dx"]
         wanted += program.of_kind(PairedAdjoint)
         first = ordered(program.inputs, program.statements, wanted).statements
@@ -98,8 +101,27 @@ class Tuned:
         }
         self.printer.notes = False
         lines = {name: "\n".join(part) for name, part in parts.items()}
-        self.printer.notes = True
         return {**lines, "reads_channels": self.printer.reads_channels}
+
+    def _multiplies(self) -> dict[str, object]:
+        """For `_Small`, which pays where a plain layer makes many calls."""
+        plain = self.layer.signature.is_plain and not self.layer.spec.exponents
+        if not plain or len(self.runs) <= _FEW_MULTIPLIES:
+            return {"multiplies": ""}
+        printer, program = self.printer, self.adjoint
+        places = [place for place in program.of_kind(Place) if place.whole.rows]
+        grams = [place.inputs[0] for place in sorted(places, key=lambda s: s.start)]
+        multiplies = []
+        for operand, alike in groupby(grams, key=lambda gram: gram.inputs[0]):
+            own = list(alike)
+            gradients = ", ".join(printer.value(gram.inputs[-1]) for gram in own)
+            words = [printer.value(operand), f"[{gradients}]"]
+            words += [printer.irreps(operand) for s in own if isinstance(s, PairedGram)]
+            multiplies.append(printer.tuned("small._Multiply", *words))
+        wanted = [*(gram.inputs[-1] for gram in grams), program.results[2]]
+        steps = ordered(program.inputs, program.statements, wanted).statements
+        lines = self._lines(program, [s for s in steps if s.stage != "enter"], {}, [])
+        return {"multiplies": ", ".join(multiplies), "reduce_dy": "\n".join(lines)}
 
     def _lines(
         self,

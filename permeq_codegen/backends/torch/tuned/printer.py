@@ -109,14 +109,23 @@ class InPlace(Dense):
     emit_clear = emit_mask
 
     def emit_paired(self, step: Paired) -> str:
-        return self.tuned("paired._mix_paired", *step.inputs, *self._group(step))
+        return self.tuned(
+            "paired._mix_paired", *step.inputs, len(step.type.sets), self.irreps(step)
+        )
 
     def emit_pairedadjoint(self, step: PairedAdjoint) -> str:
         x, rows, dy = step.inputs
-        arguments = x, rows, *self._group(step), dy, f"d{self.value(rows)}", "need_dx"
+        arguments = (
+            x,
+            rows,
+            len(x.type.sets),
+            self.irreps(x),
+            dy,
+            f"d{self.value(rows)}",
+            "need_dx",
+        )
         return self.tuned("paired._unmix_paired", *arguments)
 
-    def _group(self, step: Step) -> tuple[int, str]:
-        kappa = len(step.type.sets)
-        irreps = "_swap_irreps" if kappa == 2 else "_young_irreps"
-        return kappa, self.use(f"tuned.irreps.{irreps}")
+    def irreps(self, step: Step) -> str:
+        name = "_swap_irreps" if len(step.type.sets) == 2 else "_young_irreps"
+        return self.use(f"tuned.irreps.{name}")
