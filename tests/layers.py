@@ -1,31 +1,52 @@
 """Making layers and inputs for the tests."""
 
+import inspect
+import sys
+from collections import Counter
+from contextlib import contextmanager
+
 import oracle
 import torch
 
 from permeq_codegen import generate
 from permeq_codegen.api import import_source
 
-# As values of `tuned`, these send a small input down a path meant for other sizes.
-FORCED = {
-    "fourier": {"_FOURIER_FROM": 0, "_FOURIER_WIDTH": 0, "_FOURIER_CELLS": 100},
-    "pieces": {"_PIECE": 20},
-}
-FILES = [False, True]
+# As a value of `tuned`, "large" sends small samples the way that large ones go.
+FILES = [False, True, "large"]
 
 _modules = {}
 
 
+@contextmanager
+def calls():
+    """Counts, by name, the Python functions that start within it."""
+    counts = Counter()
+    sys.setprofile(
+        lambda f, event, _: event == "call" and counts.update([f.f_code.co_name])
+    )
+    try:
+        yield counts
+    finally:
+        sys.setprofile(None)
+
+
 def module(k1, k2, **options):
     key = repr((k1, k2, sorted(options.items())))
-    if key not in _modules:
-        tuned = options.pop("tuned", False)
-        text = generate(k1, k2, tuned=bool(tuned), **options)
-        _modules[key] = file = import_source(text + f"# {tuned}\n" * (tuned in FORCED))
-        for name, value in FORCED.get(tuned, {}).items():
-            assert name in vars(file), f"this file has no {name} to force"
-            setattr(file, name, value)
+    if key not in _modules and options.get("tuned") == "large":
+        _modules[key] = _for_large_samples(module(k1, k2, **options | {"tuned": True}))
+    elif key not in _modules:
+        _modules[key] = import_source(generate(k1, k2, **options))
     return _modules[key]
+
+
+def _for_large_samples(tuned):
+    file = import_source(inspect.getsource(tuned) + "_SMALL_CELLS = 0\n")
+    kind = next(value for value in vars(file).values() if hasattr(value, "op_names"))
+    with torch.random.fork_rng(), calls() as ran:
+        layer = kind(1, 1, dtype=torch.float64)
+        layer(sample(layer, 2), **size(layer, 2))
+    assert ran["_tuned_forward"], "the switch no longer forces this path"
+    return file
 
 
 def make(k1, k2, channels=(2, 3), settings=None, dtype=torch.float64, **options):

@@ -63,6 +63,9 @@ def named(program: Program) -> Program:
     def rule(step: Step, original: Step) -> Step:
         if isinstance(step, Total) and step.name and original not in program.results:
             return replace(step, name=f"{step.name}_total")
+        if isinstance(step, Rows) and step.type.batched:
+            name = f"{step.inputs[0].name}{step.start}"
+            return replace(step, name=name, stage="mix", serves=())
         shared = isinstance(step, Matmul | Gram) and len(program.users[original]) > 1
         if step.name or not (shared or isinstance(step, Slice | PairedAdjoint)):
             return step

@@ -117,7 +117,7 @@ def test_line_length(width):
 def test_a_file_holds_only_what_it_needs():
     assert "_diagonal" not in generate(1, 1)
     assert "autograd.Function" not in generate(2, 2)
-    assert "_FourierBasis" not in generate(2, 2, tuned=True, symmetric="input")
+    assert "_swap_irreps" not in generate(2, 2, tuned=True, symmetric="input")
     small = generate(2, 2, tuned=True, ops="ab->ba")
     assert "_mix_paired" not in small
     assert "_young_irreps" not in generate(2, 2, tuned=True)

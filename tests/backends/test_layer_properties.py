@@ -26,7 +26,7 @@ def layers(draw):
         "basis": basis,
         "layout": draw(st.sampled_from(["channels-last", "channels-first"])),
         "symmetric": draw(st.sampled_from([None, None, "input", "output", "both"])),
-        "tuned": draw(st.sampled_from([False, True])),
+        "tuned": draw(st.sampled_from([False, False, True, "large"])),
     }
     subset = draw(st.sampled_from([None, "ops", "exclude_ops", "max_transfer"]))
     if subset:

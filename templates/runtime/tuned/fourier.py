@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from .sparse import _batches, _Entries, _entries, _Piece, _Sparse
+from .sparse import _batches, _Entries, _entries, _Piece, _Sparse, _SparseMix
 
 _Irreps = Callable[[int], list[Tensor]]
 _Block = tuple[_Irreps, int, int, int]  # its group, kappa, targets and sources
@@ -56,9 +56,7 @@ def _fourier_piece(
     return _Piece(basis, basis)  # it is orthogonal
 
 
-def _fourier_tables(
-    x: Tensor, w: Tensor, irreps: _Irreps
-) -> tuple[list[_Piece], _Sparse]:
+def _fourier_mix(x: Tensor, w: Tensor, irreps: _Irreps) -> _SparseMix:
     """One multiply for each irrep, in place of one for each pairing.
 
     For two axes: one for the symmetric part of x and one for the antisymmetric.
@@ -66,4 +64,5 @@ def _fourier_tables(
     kappa, n = x.dim() - 2, x.shape[1]
     batches = _batches(len(x), n**kappa)
     pieces = [_fourier_piece(irreps, kappa, n, len(b), x.dtype) for b in batches]
-    return pieces, _fourier_weights(((irreps, kappa, len(w), 1),), w.shape[2], x.dtype)
+    order = _fourier_weights(((irreps, kappa, len(w), 1),), w.shape[2], x.dtype)
+    return _SparseMix(pieces, order, w)

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .fourier import _fourier_tables, _Irreps
-from .sparse import _sparse_mix, _sparse_unmix
+from .fourier import _fourier_mix, _Irreps
 
 _PIECE = 2**18  # elements that a CPU works on at a time, to stay in its cache
 _FOURIER_FROM = 2**22  # multiplications; with fewer, the calls cost more than they save
@@ -19,8 +18,7 @@ def _mix_paired(x: Tensor, weight: Tensor, kappa: int, irreps: _Irreps) -> Tenso
     """The targets side by side, from weights by target, pairing and channel of x."""
     samples, w = _paired_shapes(x, weight, kappa)
     if _fourier_pays(samples, w):
-        y = _sparse_mix(*_fourier_tables(samples, w, irreps), x, weight)
-        return y.view(*x.shape[:-1], -1)
+        return _fourier_mix(samples, w, irreps).forward(x).view(*x.shape[:-1], -1)
     matrix = w.permute(1, 2, 0, 3).reshape(-1, len(w) * w.shape[3])
     y = x.new_empty(*samples.shape[:-1], matrix.shape[1])
     for out, *views in _pieces(y, *_paired(samples, inverse=False)):
@@ -41,16 +39,15 @@ def _unmix_paired(
     samples, w = _paired_shapes(x, weight, kappa)
     dy, dw = dy.reshape(*samples.shape[:-1], -1), dweight.view_as(w)
     if _fourier_pays(samples, w):
-        tables = _fourier_tables(samples, w, irreps)
-        dx, total, _ = _sparse_unmix(*tables, x, weight, dy, need_dx)
-        dweight.copy_(total)
+        dx, total, _ = _fourier_mix(samples, w, irreps).backward(x, dy, need_dx)
+        dw.copy_(total)
         return dx
     matrix = w.permute(1, 0, 3, 2).reshape(-1, x.shape[-1])
     dx = x.new_empty(samples.shape) if need_dx else samples
     total = x.new_zeros(matrix.T.shape)
     for piece, out, *views in _pieces(samples, dx, *_paired(dy, inverse=True)):
         rows = torch.cat(views, -1).flatten(0, -2)
-        total += _gram(piece, rows)
+        total.addmm_(piece.flatten(0, -2).T, rows)
         if need_dx:
             torch.mm(rows, matrix, out=out.flatten(0, -2))
     dw = dw.permute(2, 1, 0, 3)
@@ -89,14 +86,3 @@ def _pieces(*tensors: Tensor) -> list[Sequence[Tensor]]:
         return list(runs)
     slabs = ([t.chunk(count // len(x), 1) for t in run] for run in runs)
     return [piece for slab in slabs for piece in zip(*slab, strict=True)]
-
-
-def _gram(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
-    """a.T @ b over all cells. BLAS gives a small result one thread: split long sums."""
-    a, b = a.reshape(-1, a.shape[-1]), b.reshape(-1, b.shape[-1])
-    (rows, c), d = a.shape, b.shape[1]
-    if rows < 4096 or c * d > 4096 or (parts := math.gcd(rows, 8)) == 1:
-        return torch.mm(a.T, b, out=out)
-    return torch.sum(
-        torch.bmm(a.view(parts, -1, c).mT, b.view(parts, -1, d)), 0, out=out
-    )

@@ -9,44 +9,35 @@ from torch import Tensor
 
 from ..pytorch.entities import _along, _IndexSet
 from .eager import _is_plain_eager
-from .stand_in import _flat, _Keys, _keys, _nested, _Passes, _StandIn, _Tensors
+from .stand_in import _flat, _Keys, _keys, _nested, _Passes, _Tensors
+
+
+def _passes_apply(
+    x: _Tensors, weight: _Tensors, bias: _Tensors, n: Any, *more: Tensor
+) -> bool:
+    if not _is_plain_eager(*_flat([x, weight, bias, *more])):
+        return False
+    if torch.is_grad_enabled() and not any(w.requires_grad for w in _flat([weight])):
+        return False  # the schedule keeps no x for a frozen weight
+    return all(
+        own.aggregation != "max"
+        and own.size > 0
+        and not getattr(own.reference_n, "requires_grad", False)
+        for own in (n.values() if isinstance(n, dict) else [n])
+    )
 
 
 def _run_passes(
-    passes: _StandIn,
-    x: _Tensors,
-    weight: _Tensors,
-    bias: _Tensors,
-    n: Any,
-    *more: Tensor,
-    small: Callable[..., _StandIn] | None = None,
+    passes: object, x: _Tensors, weight: _Tensors, bias: _Tensors, n: Any, *more: Tensor
 ) -> Any:
-    """The passes where they apply, and the schedule elsewhere."""
-    arguments = x, weight, bias, *more
-    tensors, sets = _flat(arguments), n if isinstance(n, dict) else {"": n}
-    # The schedule keeps no x for a frozen weight.
-    frozen = torch.is_grad_enabled() and not any(
-        w.requires_grad for w in _flat([weight])
-    )
-    if (
-        frozen
-        or not _is_plain_eager(*tensors)
-        or not all(map(_is_linear, sets.values()))
-    ):
-        return passes.schedule(x, weight, bias, n, *more)
-    if small:
-        passes = small(passes, weight, n)
-    own = {name: _LinearSet.of(entities) for name, entities in sets.items()}
+    if isinstance(n, dict):
+        n = {name: _LinearSet.of(own) for name, own in n.items()}
+    else:
+        n = _LinearSet.of(n)
     apply: Callable[..., Any] = _Passes.apply
-    y_keys: list[_Keys] = []
-    tensors = [tensor.contiguous() for tensor in tensors]
-    ys = apply(passes, own.get("", own), _keys(arguments), y_keys, *tensors)
-    return _nested(ys, y_keys)[0]
-
-
-def _is_linear(n: _IndexSet) -> bool:
-    learned = getattr(n.reference_n, "requires_grad", False)
-    return n.aggregation != "max" and n.size > 0 and not learned
+    arguments, y_keys = (x, weight, bias, *more), list[_Keys]()
+    tensors = [tensor.contiguous() for tensor in _flat(arguments)]
+    return _nested(apply(passes, n, _keys(arguments), y_keys, *tensors), y_keys)[0]
 
 
 class _LinearSet(_IndexSet):
@@ -107,3 +98,8 @@ def _matrices(weight: Tensor, runs: dict[str, int]) -> dict[str, Tensor]:
 def _total(x: Tensor, order: int) -> Tensor:
     """The sum over the batch of a tensor with this many entity axes."""
     return x.reshape(-1, *x.shape[-1 - order :]).sum(0)
+
+
+def _gram(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
+    """a.T @ b over all cells."""
+    return torch.mm(a.reshape(-1, a.shape[-1]).T, b.reshape(-1, b.shape[-1]), out=out)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,16 +10,7 @@ from torch import Tensor
 from ..pytorch.entities import _IndexSet
 from .fourier import _Block, _coefficients, _fourier_weights, _Irreps
 from .passes import _LinearSet, _zero_padding
-from .sparse import (
-    _batches,
-    _Entries,
-    _entries,
-    _Piece,
-    _Sparse,
-    _sparse_mix,
-    _sparse_unmix,
-)
-from .stand_in import _StandIn
+from .sparse import _batches, _Entries, _entries, _Piece, _Sparse, _SparseMix
 
 _SMALL_CELLS = 2**9  # of one sample, at most
 _SMALL_WEIGHTS = 2**20  # more are too costly to rearrange in each call
@@ -35,63 +26,59 @@ class _Multiply(NamedTuple):
     irreps: _Irreps = _one_pairing
 
 
-class _Small(NamedTuple):
-    """On small samples the time goes into calls. So all the reducing is one product
-    with a sparse matrix, and all the broadcasting another."""
+_Layout = tuple[Callable[..., tuple[list[_Multiply], Tensor]], int, int]
 
-    multiplies: Callable[..., tuple[list[_Multiply], Tensor]]
-    k1: int
-    k2: int
 
-    def instead_of(self, passes: _StandIn, weight: Tensor, n: _IndexSet) -> _StandIn:
-        small = n.size ** max(self.k1, self.k2) <= _SMALL_CELLS
-        if not (weight.is_cpu and weight.numel() <= _SMALL_WEIGHTS and small):
-            return passes
-        return _StandIn(passes.schedule, self.reduce, self.forward, self.backward)
+class _Small:
+    """The passes of one call on small samples, where calls cost more than arithmetic.
+
+    All the reducing is one product with a sparse matrix, and all the broadcasting
+    another. `layout` is the function that these tabulate, and the orders of x and y.
+    """
+
+    def __init__(self, schedule: Callable[..., Tensor], layout: _Layout) -> None:
+        self.schedule, self.layout, (_, self.k1, self.k2) = schedule, layout, layout
+        self.mix: _SparseMix | None = None
+
+    def pays(self, weight: Tensor, n: _IndexSet) -> bool:
+        small: bool = n.size ** max(self.k1, self.k2) <= _SMALL_CELLS
+        return small and weight.is_cpu and weight.numel() <= _SMALL_WEIGHTS
 
     def reduce(self, x: Tensor, n: _LinearSet) -> tuple[Tensor, list[Tensor]]:
         return _zero_padding(x, [n] * self.k1), []
 
     def forward(
-        self, x: Tensor, kept: object, weight: Tensor, bias: Tensor, n: _LinearSet
+        self, x: Tensor, kept: Any, weight: Tensor, bias: Tensor, n: _LinearSet
     ) -> Tensor:
-        y = _sparse_mix(*self.tables(x, n), x, weight, bias)
-        y = y.view(*x.shape[: -1 - self.k1], *[n.size] * self.k2, -1)
+        self.mix = self.prepared(x, weight, n)
+        shape = *x.shape[: -1 - self.k1], *[n.size] * self.k2, -1
+        y = self.mix.forward(x, bias).view(shape)
         return _zero_padding(y, [n] * self.k2, in_place=True)
 
     def backward(
-        self,
-        dy: Tensor,
-        need_dx: bool,
-        x: Tensor,
-        kept: object,
-        weight: Tensor,
-        n: _LinearSet,
+        self, dy: Tensor, need_dx: bool, x: Tensor, kept: Any, weight: Tensor, n: Any
     ) -> tuple[Tensor | None, Tensor, Tensor]:
         x, dy = _zero_padding(x, [n] * self.k1), _zero_padding(dy, [n] * self.k2)
-        dx, dweight, dbias = _sparse_unmix(*self.tables(x, n), x, weight, dy, need_dx)
-        total = functools.reduce(torch.add, dbias).view(
-            *_probe(self, n.size).biases, -1
-        )
+        mix = self.mix or self.prepared(x, weight, n)
+        dx, dweight, parts = mix.backward(x, dy, need_dx)
+        dbias = sum(parts[1:], parts[0]).view(*_probe(self.layout, n.size).biases, -1)
         if not need_dx:
-            return None, dweight, total
-        return _zero_padding(dx, [n] * self.k1, in_place=True), dweight, total
+            return None, dweight, dbias
+        return _zero_padding(dx, [n] * self.k1, in_place=True), dweight, dbias
 
-    def tables(self, x: Tensor, n: _LinearSet) -> tuple[list[_Piece], _Sparse]:
-        divisor, pieces = n.divisor(x), []
-        samples = x.shape[: -1 - self.k1].numel()
+    def prepared(self, x: Tensor, weight: Tensor, n: _LinearSet) -> _SparseMix:
+        divisor, samples, pieces = n.divisor(x), x.shape[: -1 - self.k1].numel(), []
         for batch in _batches(samples, n.size ** max(self.k1, self.k2)):
-            shared = 1 if isinstance(divisor, Tensor) else divisor
-            piece, sample, sums = _small_piece(
-                self, n.size, len(batch), shared, x.dtype
-            )
+            key = self.layout, n.size, len(batch), x.dtype
             if isinstance(divisor, Tensor):  # each sample has its own
-                piece = piece._replace(
-                    scale=divisor.take(sample + batch.start) ** -sums
-                )
-            pieces.append(piece)
-        blocks = _probe(self, n.size).blocks
-        return pieces, _fourier_weights(blocks, x.shape[-1], x.dtype)
+                (read, write, _), sample, sums = _small_piece(*key, 1)
+                scale = divisor.take(sample + batch.start) ** -sums
+                pieces.append(_Piece(read, write, scale))
+            else:
+                pieces.append(_small_piece(*key, divisor)[0])
+        blocks = _probe(self.layout, n.size).blocks
+        order = _fourier_weights(blocks, x.shape[-1], x.dtype)
+        return _SparseMix(pieces, order, weight)
 
 
 class _Probe(NamedTuple):
@@ -103,29 +90,25 @@ class _Probe(NamedTuple):
 
 
 @functools.lru_cache(maxsize=64)
-def _probe(small: _Small, n: int) -> _Probe:
+def _probe(layout: _Layout, n: int) -> _Probe:
     """Finds both matrices by giving each cell of a sample a channel of its own."""
     read, write, sums, blocks = [], [], [], []
     with torch.device("cpu"):
-        x, dy = (torch.eye(n**k).double().view(*[n] * k, -1) for k in small[1:])
-        (multiplies, dbias), (halved, _) = (
-            small.multiplies(x, dy, _LinearSet.of(_IndexSet(n, None, "sum", divisor)))
-            for divisor in (1, 2)
-        )
+        x, dy = (torch.eye(n**k).double().view(*[n] * k, -1) for k in layout[1:])
+        sets = (_LinearSet.of(_IndexSet(n, None, "sum", divisor)) for divisor in (1, 2))
+        (multiplies, dbias), (halved, _) = (layout[0](x, dy, own) for own in sets)
         for (operand, grads, irreps), half in zip(multiplies, halved, strict=True):
             cells = operand.shape[:-1].numel()
             a = operand.reshape(cells, -1, x.shape[-1])
             b = torch.cat(grads, -1).view(cells, -1, dy.shape[-1])
-            own = (a.sum((0, 2)) / half.operand.reshape(a.shape).sum((0, 2))).log2()
-            kappa, size = (
-                (1, cells) if irreps is _one_pairing else (operand.dim() - 1, n)
-            )
+            summed = (a[0].sum(1) / half.operand.reshape(a.shape)[0].sum(1)).log2()
+            kappa = 1 if irreps is _one_pairing else operand.dim() - 1
             blocks.append((irreps, kappa, b.shape[1], a.shape[1]))
             for rho in irreps(kappa):
-                basis = _coefficients(rho, kappa, size)
+                basis = _coefficients(rho, kappa, n if kappa > 1 else cells)
                 read.append(_transformed(basis, a))
                 write.append(_transformed(basis, b))
-                sums.append(own.round().repeat(basis.m * basis.k))
+                sums.append(summed.round().repeat(basis.m * basis.k))
         write.append(_dense(dbias.reshape(1, -1, dy.shape[-1])))
     return _Probe(read, write, sums, tuple(blocks), dbias.shape[:-1])
 
@@ -142,18 +125,17 @@ def _dense(rows: Tensor) -> _Entries:
 
 @functools.lru_cache(maxsize=64)
 def _small_piece(
-    small: _Small, n: int, samples: int, divisor: float, dtype: torch.dtype
+    layout: _Layout, n: int, samples: int, dtype: torch.dtype, divisor: float
 ) -> tuple[_Piece, Tensor, Tensor]:
     """The tables, and for each row of `read` its sample and its number of sums."""
-    read, write, sums, _, _ = _probe(small, n)
-    read = [
+    groups, writing, sums, _, _ = _probe(layout, n)
+    reading = [
         group._replace(values=group.values / divisor ** own[group.rows])
-        for group, own in zip(read, sums, strict=True)
+        for group, own in zip(groups, sums, strict=True)
     ]
-    tables = _Sparse(read, n**small.k1, samples, dtype), _Sparse(
-        write, n**small.k2, samples, dtype
-    )
+    read = _Sparse(reading, n ** layout[1], samples, dtype)
+    write = _Sparse(writing, n ** layout[2], samples, dtype)
     each = torch.arange(samples, device="cpu")
     sample = torch.cat([each.repeat_interleave(len(own)) for own in sums])
     powers = torch.cat([own.repeat(samples) for own in sums]).to(dtype)
-    return _Piece(*tables), sample[:, None], powers[:, None]
+    return _Piece(read, write), sample[:, None], powers[:, None]

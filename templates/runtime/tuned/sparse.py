@@ -79,66 +79,60 @@ def _batches(samples: int, cells: int) -> list[range]:
     return [range(samples)[start : start + step] for start in range(0, samples, step)]
 
 
-def _sparse_mix(
-    pieces: list[_Piece], order: _Sparse, x: Tensor, weight: Tensor, *bias: Tensor
-) -> Tensor:
-    """A row for each cell of y. `order` leads from the weight to the matrices."""
-    matrices = order.matrices(order.times(weight.flatten(0, -2)))
-    width = matrices[0].shape[1] // pieces[0].write.shapes[0][1]
+class _SparseMix:
+    """Read, multiply and write. `order` leads from the weight to the matrices."""
 
-    def mix(piece: _Piece, x: Tensor) -> Tensor:
-        operands = piece.read.matrices(piece.scaled(piece.read.times(x)))
-        rows = x.new_empty(sum(piece.write.sizes), width)
-        outs = piece.write.matrices(rows)
-        for operand, matrix, out in zip(operands, matrices, outs, strict=False):
-            torch.mm(operand, matrix, out=out)
-        if bias:
-            outs[-1].copy_(bias[0].flatten())
-        return piece.write.times(rows, transposed=True)
+    def __init__(self, pieces: list[_Piece], order: _Sparse, weight: Tensor) -> None:
+        self.pieces, self.order, self.shape = pieces, order, weight.shape
+        self.w = order.times(weight.view(-1, weight.shape[-1]))
+        self.matrices = order.matrices(self.w)
+        self.x_rows = [piece.read.columns for piece in pieces]
+        self.y_rows = [piece.write.columns for piece in pieces]
 
-    xs = _cut(x, [piece.read.columns for piece in pieces])
-    return _joined(map(mix, pieces, xs), [piece.write.columns for piece in pieces])
+    def forward(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
+        """A row for each cell of y."""
 
+        def mix(piece: _Piece, x: Tensor) -> Tensor:
+            operands = piece.read.matrices(piece.scaled(piece.read.times(x)))
+            width = self.matrices[0].shape[1] // piece.write.shapes[0][1]
+            rows = x.new_empty(sum(piece.write.sizes), width)
+            outs = piece.write.matrices(rows)
+            for i, matrix in enumerate(self.matrices):
+                torch.mm(operands[i], matrix, out=outs[i])
+            if bias is not None:
+                outs[-1].copy_(bias.flatten())
+            return piece.write.times(rows, transposed=True)
 
-def _sparse_unmix(
-    pieces: list[_Piece],
-    order: _Sparse,
-    x: Tensor,
-    weight: Tensor,
-    dy: Tensor,
-    need_dx: bool,
-) -> tuple[Tensor, Tensor, list[Tensor]]:
-    """The adjoint: dx if it is needed, dweight, and each piece's gradient of a bias."""
-    w = order.times(weight.flatten(0, -2))
-    dw, dbias = torch.zeros_like(w), list[Tensor]()
-    matrices = order.matrices(w), order.matrices(dw)
+        return _joined(map(mix, self.pieces, _cut(x, self.x_rows)), self.y_rows)
 
-    def unmix(piece: _Piece, x: Tensor, dy: Tensor) -> Tensor:
-        rows = piece.scaled(piece.read.times(x))  # cheaper to redo than to keep
-        operands = piece.read.matrices(rows)  # each is overwritten by its gradient
-        grads = piece.write.matrices(piece.write.times(dy))
-        for operand, grad, matrix, total in zip(
-            operands, grads, *matrices, strict=False
-        ):
-            total.addmm_(operand.T, grad)
-            if need_dx:
-                torch.mm(grad, matrix.T, out=operand)
-        dbias.extend(grad.sum(0) for grad in grads[len(operands) :])
-        return (
-            piece.read.times(piece.scaled(rows), transposed=True)
-            if need_dx
-            else x[:, :0]
-        )
+    def backward(
+        self, x: Tensor, dy: Tensor, need_dx: bool
+    ) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """dx if it is needed, dweight, and each piece's gradient of any bias."""
+        dw, dbias = torch.zeros_like(self.w), list[Tensor]()
+        totals = self.order.matrices(dw)
 
-    sizes = [piece.read.columns for piece in pieces]
-    dys = _cut(dy, [piece.write.columns for piece in pieces])
-    dx = _joined(map(unmix, pieces, _cut(x, sizes), dys), sizes)
-    dweight = order.times(dw, transposed=True).view_as(weight)
-    return dx.view_as(x) if need_dx else x, dweight, dbias
+        def unmix(piece: _Piece, x: Tensor, dy: Tensor) -> Tensor:
+            rows = piece.scaled(piece.read.times(x))  # cheaper to redo than to keep
+            grads = piece.write.matrices(piece.write.times(dy))
+            for i, operand in enumerate(piece.read.matrices(rows)):
+                totals[i].addmm_(operand.T, grads[i])
+                if need_dx:
+                    torch.mm(grads[i], self.matrices[i].T, out=operand)
+            dbias.extend(grad.sum(0) for grad in grads[len(totals) :])
+            if not need_dx:
+                return x[:, :0]
+            return piece.read.times(piece.scaled(rows), transposed=True)
+
+        parts = map(unmix, self.pieces, _cut(x, self.x_rows), _cut(dy, self.y_rows))
+        dx = _joined(parts, self.x_rows)
+        dweight = self.order.times(dw, transposed=True).view(self.shape)
+        return dx.view(x.shape) if need_dx else x, dweight, dbias
 
 
 def _cut(x: Tensor, sizes: list[int]) -> Sequence[Tensor]:
-    return x.reshape(-1, x.shape[-1]).split_with_sizes(sizes)
+    rows = x.reshape(-1, x.shape[-1])
+    return rows.split_with_sizes(sizes) if sizes[1:] else [rows]
 
 
 def _joined(pieces: Iterator[Tensor], sizes: Sequence[int]) -> Tensor:

@@ -50,7 +50,7 @@ class InPlace(Dense):
         if isinstance(value, PairedGram):
             return []  # its PairedAdjoint fills it in
         if isinstance(value, steps.Gram):
-            return [self.tuned("paired._gram", *value.inputs, f"out={out}")]
+            return [self.tuned("passes._gram", *value.inputs, f"out={out}")]
         return [f"{out}.copy_({self.value(value)})"]
 
     def _parts(self, step: steps.Slice) -> list[str]:
@@ -81,13 +81,16 @@ class InPlace(Dense):
         return super().emit_rows(step)
 
     def emit_place(self, step: steps.Place) -> str:
-        return f"{self.operand(step.inputs[0])}.unflatten(-1, ({step.stop}, -1))"
+        value, shape = self.operand(step.inputs[0]), f"({step.stop}, -1)"
+        return value + (
+            f".unflatten(-1, {shape})" if step.type.batched else f".view{shape}"
+        )
 
     def emit_total(self, step: steps.Total) -> str:
         return self.tuned("passes._total", *step.inputs, len(step.type.sets))
 
     def emit_gram(self, step: steps.Gram) -> str:
-        return self.tuned("paired._gram", *step.inputs)
+        return self.tuned("passes._gram", *step.inputs)
 
     def emit_scale(self, step: steps.Scale) -> str:
         code = self.value(step.inputs[0])
