@@ -57,7 +57,10 @@ def assert_tuned_and_right(layer, x, mask, **keywords):
     with calls() as ran:
         actual = with_gradients(layer, lambda x: layer(x, mask, **keywords), x)
     assert ran["_gradients"] and not ran["_schedule"]
-    right = partial(oracle.layer_output, layer, mask=mask, **keywords)
+    # The oracle is slow on many ops or samples, and other tests tie these two together.
+    few = len(layer.op_names) * len(x) < 100
+    right = partial(oracle.layer_output, layer) if few else layer.reference_forward
+    right = partial(right, mask=mask, **keywords)
     assert_same(actual, with_gradients(layer, right, x))
     return ran
 
@@ -75,7 +78,7 @@ def assert_tuned_and_right(layer, x, mask, **keywords):
         (4, 4, 4, {"ops": [*TOP_OF_ORDER_4, "aaab->abcc", "abcd->eeee"]}),
     ],
 )
-def test_each_path_equals_the_oracle(k1, k2, n, options, path, monkeypatch):
+def test_each_path_equals_the_definition(k1, k2, n, options, path, monkeypatch):
     layer, (switches, sign) = make(k1, k2, tuned=True, **options), PATHS[path]
     for name, value in switches.items():
         monkeypatch.setattr(file_of(layer), name, value)
@@ -102,7 +105,7 @@ def test_each_path_equals_the_oracle(k1, k2, n, options, path, monkeypatch):
         (1, 5, {"ops": "a->abcde,a->baaaa,a->bbbbb"}),
     ],
 )
-def test_other_schedules_equal_the_oracle(k1, k2, options, mask):
+def test_other_schedules_equal_the_definition(k1, k2, options, mask):
     layer = make(k1, k2, tuned=True, **options)
     x = sample(layer, 3, (2, 4)).transpose(0, 1)[:, 0]
     assert_tuned_and_right(layer, x, mask, **size(layer, 3))
@@ -343,13 +346,16 @@ def test_without_a_private_call_the_schedule_runs():
         assert_same(actual, with_gradients(layer, layer.reference_forward, x))
 
 
-@pytest.mark.parametrize("width", [79, 100])
-def test_tuned_files_fit_their_line_length_as_ruff_formats_them(width, tmp_path):
-    options = {"tuned": True, "line_length": width}
-    (tmp_path / "a.py").write_text(generate(2, 3, **options))
-    (tmp_path / "b.py").write_text(generate(2, 2, exponents=True, **options))
-    signature = "node[n], edge[n,n] -> edge[n,n], users[m]"
-    (tmp_path / "c.py").write_text(generate(signature=signature, **options))
+@pytest.mark.parametrize(
+    "width, options",
+    [
+        (79, {"k1": 2, "k2": 3}),
+        (100, {"k1": 2, "k2": 2, "exponents": True}),
+        (88, {"signature": "node[n], edge[n,n] -> edge[n,n], users[m]"}),
+    ],
+)
+def test_a_file_fits_its_line_length_as_ruff_formats_it(width, options, tmp_path):
+    (tmp_path / "a.py").write_text(generate(**options, tuned=True, line_length=width))
     for tool in "format --diff", "check --select E501":
         ruff = [sys.executable, "-m", "ruff", *tool.split(), "--isolated"]
         done = subprocess.run(

@@ -1,11 +1,18 @@
 """Telling plain eager mode from everything that must see the plain schedule."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
+
+def _cannot_tell() -> bool:
+    return True
+
+
 # PyTorch has no public way to ask these two. Without them, `_schedule` always runs.
-_in_transform = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
-_in_dispatch_mode = getattr(torch._C, "_len_torch_dispatch_stack", lambda: True)
+_in_transform = getattr(torch._C, "_are_functorch_transforms_active", _cannot_tell)
+_in_dispatch_mode = getattr(torch._C, "_len_torch_dispatch_stack", _cannot_tell)
 
 
 def _is_plain_eager(*tensors: Tensor) -> bool:
@@ -14,7 +21,10 @@ def _is_plain_eager(*tensors: Tensor) -> bool:
     Compilers, tracers, torch.func and forward mode see through `_schedule` only,
     and half precision needs its wide sums.
     """
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or _in_transform():
+    untyped: Any = torch
+    if torch.compiler.is_compiling() or untyped.jit.is_tracing():
+        return False
+    if _in_transform() or _in_dispatch_mode is _cannot_tell:
         return False
     dtype, device = tensors[0].dtype, tensors[0].device.type
     if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
@@ -23,7 +33,7 @@ def _is_plain_eager(*tensors: Tensor) -> bool:
         type(tensor) in (Tensor, nn.Parameter)
         and tensor.dtype == dtype
         and _holds_values(tensor)
-        and torch.autograd.forward_ad.unpack_dual(tensor).tangent is None
+        and untyped.autograd.forward_ad.unpack_dual(tensor).tangent is None
         for tensor in tensors
     )
 

@@ -1,5 +1,7 @@
 """Choosing the tuned passes, and the small helpers that their lines call."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -47,7 +49,7 @@ class _LinearSet(_IndexSet):
     bits: dict[tuple[int, ...], Tensor]  # by the index sets of a tensor's axes
 
     @classmethod
-    def of(cls, n: _IndexSet) -> "_LinearSet":
+    def of(cls, n: _IndexSet) -> _LinearSet:
         """A copy, as the caller may change a mask before the backward pass."""
         mask = None if n.mask is None else n.mask.clone()
         own = cls(n.size, mask, n.aggregation, float(n.reference_n or 1))

@@ -58,7 +58,8 @@ class _Small:
     def backward(
         self, dy: Tensor, need_dx: bool, x: Tensor, kept: Any, weight: Tensor, n: Any
     ) -> tuple[Tensor | None, Tensor, Tensor]:
-        x, dy = _zero_padding(x, [n] * self.k1), _zero_padding(dy, [n] * self.k2)
+        x = _zero_padding(x, [n] * self.k1)
+        dy = _zero_padding(dy, [n] * self.k2)
         mix = self.mix or self.prepared(x, weight, n)
         dx, dweight, parts = mix.backward(x, dy, need_dx)
         dbias = sum(parts[1:], parts[0]).view(*_probe(self.layout, n.size).biases, -1)
@@ -67,7 +68,8 @@ class _Small:
         return _zero_padding(dx, [n] * self.k1, in_place=True), dweight, dbias
 
     def prepared(self, x: Tensor, weight: Tensor, n: _LinearSet) -> _SparseMix:
-        divisor, samples, pieces = n.divisor(x), x.shape[: -1 - self.k1].numel(), []
+        samples = x.shape[: -1 - self.k1].numel()
+        divisor, pieces = n.divisor(x), []
         for batch in _batches(samples, n.size ** max(self.k1, self.k2)):
             key = self.layout, n.size, len(batch), x.dtype
             if isinstance(divisor, Tensor):  # each sample has its own

@@ -36,7 +36,8 @@ class _Sparse:
         self, groups: list[_Entries], columns: int, samples: int, dtype: torch.dtype
     ) -> None:
         self.shapes = [(samples * group.m, group.k) for group in groups]
-        self.sizes, self.columns = [m * k for m, k in self.shapes], samples * columns
+        self.sizes = [m * k for m, k in self.shapes]
+        self.columns = samples * columns
         sample, parts = torch.arange(samples, device="cpu")[:, None], []
         for i, (m, k, row, column, value) in enumerate(groups):
             row = sum(self.sizes[:i]) + m * k * sample + row
