@@ -60,7 +60,8 @@ class _Sparse:
 
 
 def _bags(bag: Tensor, term: Tensor, value: Tensor, count: int) -> tuple[Tensor, ...]:
-    order, lengths = bag.argsort(stable=True), bag.bincount(minlength=count)
+    order = bag.argsort(stable=True)
+    lengths = bag.bincount(minlength=count)
     return term[order].int(), (lengths.cumsum(0) - lengths).int(), value[order]
 
 
