@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from interpreter import Interpreter
 from strategies import layer_options
 
-from permeq_codegen.backends.torch.splitting import split_parameters
+from permeq_codegen.backends.python.splitting import split_parameters
 from permeq_codegen.core import Term
 from permeq_codegen.program import steps
 from permeq_codegen.program.adjoint import adjoint

@@ -7,7 +7,10 @@ from ...program import steps
 from ...program.steps import Step
 from .expressions import Axes
 from .printer import Printer
+from .splitting import Pick, Split
 from .tables import assignment, literal, merge_steps
+
+_RUNS_WITHIN_THE_CALL = 3
 
 
 class ArrayPrinter(Printer):
@@ -20,6 +23,11 @@ class ArrayPrinter(Printer):
         kind = self.helper("entities._IndexSet")
         one = self.signature.is_plain or len(self.signature.sets) == 1
         return kind if one else f"dict[str, {kind}]"
+
+    def annotation(self, step: Step) -> str:
+        if isinstance(step, Split):
+            return f"dict[str, {self.tensor_type()}]"
+        return super().annotation(step)
 
     def axes(self, step: Step) -> Axes:
         return self.axes_type(len(step.type.sets), self.channels_last)
@@ -92,6 +100,21 @@ class ArrayPrinter(Printer):
             dims = self.axes(step).dims(i for i, own in enumerate(sets) if own == name)
             code = f"{self.helper('cells._symmetrise')}({code}, [{dims}])"
         return code
+
+    # Parameters.
+
+    def statement(self, step: Step) -> list[str]:
+        if isinstance(step, Split) and len(step.runs) > _RUNS_WITHIN_THE_CALL:
+            runs = assignment("runs = ", dict(step.runs), self.width - 4).splitlines()
+            split = self.call("parameters._split", step, "runs")
+            return [*runs, f"{step.name} = {split}"]
+        return super().statement(step)
+
+    def emit_split(self, step: Split) -> str:
+        return self.call("parameters._split", step, literal(dict(step.runs)))
+
+    def emit_pick(self, step: Pick) -> str:
+        return f'{step.inputs[0].name}["{step.key}"]'
 
     def emit_biases(self, step: steps.Biases) -> str:
         sets = repeated(step.target.sets)

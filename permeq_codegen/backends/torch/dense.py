@@ -3,10 +3,7 @@
 from ...program import steps
 from ...program.steps import Step
 from ..python.arrays import ArrayPrinter, OpPrinter, channel_count
-from ..python.tables import assignment, literal
-from .splitting import Cast, Pick, Split
-
-_RUNS_WITHIN_THE_CALL = 3
+from ..python.splitting import Cast
 
 
 class Dense(ArrayPrinter):
@@ -14,11 +11,6 @@ class Dense(ArrayPrinter):
 
     def tensor_type(self) -> str:
         return self.use("torch.Tensor")
-
-    def annotation(self, step: Step) -> str:
-        return (
-            "dict[str, Tensor]" if isinstance(step, Split) else super().annotation(step)
-        )
 
     # Cells.
 
@@ -40,12 +32,6 @@ class Dense(ArrayPrinter):
         if isinstance(step, steps.Parameter) and step.optional and step.name == "bias":
             zeros = f"{self._first_input()}.new_zeros({self._bias_shape(step)})"
             return [f"if (bias := self.{step.key}) is None:", f"    bias = {zeros}"]
-        if isinstance(step, Split) and len(step.runs) > _RUNS_WITHIN_THE_CALL:
-            runs = assignment("runs = ", dict(step.runs), self.width - 4).splitlines()
-            return [
-                *runs,
-                f"{step.name} = {self.call('parameters._split', step, 'runs')}",
-            ]
         return super().statement(step)
 
     def emit_parameter(self, step: steps.Parameter) -> str:
@@ -65,12 +51,6 @@ class Dense(ArrayPrinter):
         in_scale = step.inputs[0]
         assert isinstance(in_scale, steps.Parameter)
         return f"self.weight{in_scale.key.removeprefix('in_scale')}"
-
-    def emit_split(self, step: Split) -> str:
-        return self.call("parameters._split", step, literal(dict(step.runs)))
-
-    def emit_pick(self, step: Pick) -> str:
-        return f'{step.inputs[0].name}["{step.key}"]'
 
     def emit_cast(self, step: Cast) -> str:
         bias, like = map(self.operand, step.inputs)

@@ -8,8 +8,8 @@ from ...program.passes import for_autograd
 from ...program.program import Program
 from ..python.parts import PythonParts
 from ..python.schedule import schedule_source
+from ..python.splitting import split_parameters
 from .dense import Dense, OneOp
-from .splitting import split_parameters
 
 
 class StandIn(Protocol):

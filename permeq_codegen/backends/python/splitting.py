@@ -22,7 +22,7 @@ class Cast(Step):
     """A bias in the dtype of the second input, which autocast may have lowered."""
 
 
-def split_parameters(program: Program) -> Program:
+def split_parameters(program: Program, cast_biases: bool = True) -> Program:
     products = {
         step.type.channels: step
         for step in reversed((*program.inputs, *program.statements))
@@ -43,7 +43,8 @@ def split_parameters(program: Program) -> Program:
 
     def rule(step: Step, original: Step) -> Step:
         sources = original.inputs
-        if isinstance(step, Rows | Add) and "bias" in (s.variable for s in sources):
+        reads_bias = "bias" in (source.variable for source in sources)
+        if cast_biases and reads_bias and isinstance(step, Rows | Add):
             cast = (read(s) if s.variable == "bias" else new[s] for s in sources)
             step = replace(step, inputs=tuple(cast))
         elif isinstance(step, Rows) and _needs_split(sources[0], program):

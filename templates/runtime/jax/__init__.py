@@ -1,0 +1,1 @@
+"""For every JAX layer."""

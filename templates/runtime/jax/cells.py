@@ -1,0 +1,52 @@
+"""Moving the cells of dense arrays. Axes count from the end, so any batch works."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def _given_size(n: int | None, mask: Array | None) -> int:
+    """x has no axis of size n, so the caller gives n or a mask of shape [*batch, n]."""
+    if n is not None:
+        return n
+    if mask is None:
+        raise ValueError("x has order 0: pass n= or mask= for the output's size")
+    return mask.shape[-1]
+
+
+def _aggregate(x: Array, axes: list[int], reduce: str) -> Array:
+    if reduce not in ("sum", "max"):
+        raise ValueError(f"reduce is 'sum' or 'max', not {reduce!r}")
+    return x.max(axes) if reduce == "max" and x.size != 0 else x.sum(axes)
+
+
+def _repeat(x: Array, axes: list[int], n: int) -> Array:
+    """x with new `axes` of size n."""
+    x = jnp.expand_dims(x, axes)
+    shape = [n if axis in axes else size for axis, size in enumerate(x.shape, -x.ndim)]
+    return jnp.broadcast_to(x, shape)
+
+
+def _diagonal(x: Array, first: int, second: int) -> Array:
+    """The cells whose indices agree on two axes, in the place of the first."""
+    return jnp.moveaxis(x.diagonal(0, first, second), -1, first + 1)
+
+
+def _to_diagonal(x: Array, first: int, second: int) -> Array:
+    """x on the diagonal of two axes of the result, with 0 elsewhere."""
+    others = [axis for axis in range(first, 0) if axis not in (first, second)]
+    on_diagonal = jnp.expand_dims(jnp.eye(x.shape[first + 1], dtype=bool), others)
+    return jnp.where(on_diagonal, jnp.expand_dims(x, second), 0)
+
+
+def _matmul(x: Array, matrix: Array) -> Array:
+    """x @ matrix. With the cells on one axis, XLA copies nothing for the gradient."""
+    y = jax.lax.collapse(x, 0, -1) @ matrix
+    return y.reshape(*x.shape[:-1], y.shape[-1])
+
+
+def _symmetrise(y: Array, axes: list[int]) -> Array:
+    """The mean over all permutations of `axes`, taking in one axis at a time."""
+    for count, axis in enumerate(axes[1:], 1):
+        y = sum((y.swapaxes(axis, other) for other in axes[:count]), y) / (count + 1)
+    return y
