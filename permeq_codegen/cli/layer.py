@@ -1,5 +1,6 @@
 """`permeq-gen --k1 3 --k2 3 -o layer.py`, the main command."""
 
+import gc
 from pathlib import Path
 from typing import Any
 
@@ -46,4 +47,5 @@ product = layer_file
 @output_options
 def command(output: Path | None, force: bool, **options: Any) -> None:
     """Write a layer as a standalone PyTorch file (the default command)."""
+    gc.set_threshold(100_000)  # a large layer makes millions of objects, and few cycles
     deliver(layer_file(**options), output, force)

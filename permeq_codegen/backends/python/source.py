@@ -9,6 +9,7 @@ from ...errors import PermeqError
 from .overflow import lift_comments, split_literals
 
 CLASS_SLOT = "_ClassName_"  # stands in until the real name is known not to collide
+_TABLE_ROWS = re.compile(r"(?<=[{(\[]\n)(?: {4}.*\n)+(?=[})\]]  # fmt: skip)")
 
 
 def format_python(source: str, line_length: int) -> str:
@@ -16,7 +17,12 @@ def format_python(source: str, line_length: int) -> str:
     import black
 
     mode = black.Mode({black.mode.TargetVersion.PY310}, line_length)
-    text = black.format_str(lift_comments(source, line_length), mode=mode)
+    # black would leave the rows of tables as they are, after parsing them at length.
+    rows = iter(_TABLE_ROWS.findall(source))
+    text = lift_comments(_TABLE_ROWS.sub("    _ROWS_,\n", source), line_length)
+    text = re.sub(
+        r" +_ROWS_,\n", lambda _: next(rows), black.format_str(text, mode=mode)
+    )
     return split_literals(_wrap_prose(text, line_length), line_length)
 
 
