@@ -1,4 +1,4 @@
-"""`permeq-gen verify layer.py`: test a vendored layer file."""
+"""`permeq-gen verify layer.py`: test a vendored layer or network."""
 
 import importlib.util
 import shlex
@@ -31,7 +31,7 @@ def _read_command(command: str) -> LayerSpec | None:
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
 )
 def command(files: tuple[Path, ...]) -> None:
-    """Test a vendored layer file, edited or not (needs torch).
+    """Test a vendored layer or network, edited or not (needs torch).
 
     This imports FILE and so runs the code in it: verify only files that you trust.
 
@@ -49,12 +49,16 @@ def command(files: tuple[Path, ...]) -> None:
     all_passed = True
     for path in files:
         click.echo(path)
-        failed = []
+        results = []
         for result in verify(path, _read_command):
             click.echo(f"  {result}")
-            if not result.passed:
-                failed.append(result.check)
-        click.echo(f"failed: {', '.join(failed)}" if failed else "all checks passed")
+            results.append(result)
+        if failed := [result.check for result in results if not result.passed]:
+            click.echo(f"failed: {', '.join(failed)}")
+        elif skipped := [result.check for result in results if result.skipped]:
+            click.echo(f"not tested: {', '.join(skipped)}; all other checks passed")
+        else:
+            click.echo("all checks passed")
         all_passed &= not failed
     if not all_passed:
         sys.exit(1)

@@ -125,10 +125,6 @@ class Selection:
         return {target: target.biases(self.symmetric_output) for target in outputs}
 
     @property
-    def biases(self) -> tuple[Labels, ...]:
-        return tuple(labels for own in self.output_biases.values() for labels in own)
-
-    @property
     def bias_names(self) -> tuple[str, ...]:
         """BIAS_PATTERNS."""
         name = self.signature.bias_name

@@ -1,29 +1,38 @@
-"""Testing a vendored layer file against the definitions of its ops. Needs torch."""
+"""Testing a vendored layer or network against its definition. Needs torch."""
 
+import re
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
 
+from ..core.listing import some
+from ..errors import PermeqError
+from ..spec.layer import LayerSpec
 from .behaviour import (
+    Untested,
     check_definition,
     check_equivariance,
     check_fast_path,
+    check_kernels,
     check_masks,
 )
+from .loading import load, read_source
 from .structure import check_completeness, check_interface, check_ops
-from .subject import CommandReader, Failure, NotALayer, Subject, read_source
+from .subject import Failure, Subject
 
-_CHECKS = {
-    "ops": check_ops,
-    "reference": check_definition,
-    "fast path": check_fast_path,
-    "masks": check_masks,
-    "equivariance": check_equivariance,
-    "completeness": check_completeness,
-}
+CommandReader = Callable[[str], LayerSpec | None]
+"""Gives the options in a header's command, if this version can read them."""
+
+# PyTorch's CPU allocator, C++ and XLA raise no MemoryError.
+_NO_MEMORY = re.compile(
+    "can't allocate memory|cannot allocate memory|not enough memory|out of memory"
+    "|bad_alloc|RESOURCE_EXHAUSTED",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -31,35 +40,85 @@ class Result:
     check: str
     passed: bool
     detail: str
+    skipped: bool = False
 
     def __str__(self) -> str:
-        return f"{'ok' if self.passed else 'FAIL':<4}  {self.check:<12}  {self.detail}"
+        status = "skip" if self.skipped else "ok" if self.passed else "FAIL"
+        return f"{status:<4}  {self.check:<12}  {self.detail}"
 
 
 def verify(path: Path, read_command: CommandReader) -> Iterator[Result]:
     """Run the file at `path`, then each check. The same file gives the same results."""
-    source = read_source(path)
-    try:
-        subject = Subject.load(path, source, read_command)
-        yield Result("interface", True, check_interface(subject))
-    except NotALayer:
-        raise
-    except (Exception, SystemExit) as error:
-        yield Result("interface", False, _cause(error, path))
-        return
-    for name, check in _CHECKS.items():
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
-            try:
-                result = Result(name, True, check(subject))
-            except Exception as error:  # an edited file can raise anything
-                result = Result(name, False, _cause(error, path))
-        yield result
+    source, header = read_source(path)
+    promised = read_command(header.command) if header else None
+    subjects: list[Subject] = []
+
+    def interface() -> str:
+        first, *layers = found = load(path, source, promised)
+        traits = [check_interface(layer) for layer in layers or found][0]
+        if layers:
+            traits = [first.cls.__name__, "a network"]
+        added = [name for layer in layers or found for name in layer.added]
+        subjects.extend(found)  # an added parameter does not stop the other checks
+        if added:
+            raise Failure(f"the state dict also has {some(added)}")
+        if header is None or header.is_edited:
+            traits.append("edited by hand" if header else "no header")
+        return ", ".join(traits)
+
+    yield _result("interface", interface, path)
+    for name, check in _checks(*subjects, promised=promised) if subjects else ():
+        yield _result(name, check, path)
+
+
+def _checks(
+    first: Subject, *layers: Subject, promised: LayerSpec | None
+) -> Iterator[tuple[str, Callable[[], str]]]:
+    if layers:
+        yield "layers", partial(_check_layers, layers)
+    else:
+        yield "ops", partial(check_ops, first)
+        if not (promised and promised.backend == "jax"):
+            yield "reference", partial(check_definition, first)
+        yield "fast path", partial(check_fast_path, first)
+    if native := [s for s in layers or [first] if hasattr(s.cls, "uses_native")]:
+        yield "kernels", lambda: [*map(check_kernels, native)][0]
+    yield "masks", partial(check_masks, first)
+    yield "equivariance", partial(check_equivariance, first)
+    if not layers:
+        yield "completeness", partial(check_completeness, first, promised)
+
+
+def _check_layers(layers: tuple[Subject, ...]) -> str:
+    for layer in layers:
+        try:
+            check_fast_path(layer)
+            check_masks(layer)
+        except Failure as failure:
+            raise Failure(f"{layer.cls.__name__}: {failure}") from None
+    names = some([layer.cls.__name__ for layer in layers])
+    return f"{names} and their gradients equal the definition"
+
+
+def _result(name: str, check: Callable[[], str], path: Path) -> Result:
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        try:
+            return Result(name, True, check())
+        except Untested as reason:
+            return Result(name, True, str(reason), skipped=True)
+        except Failure as failure:
+            return Result(name, False, str(failure))
+        except (Exception, SystemExit) as error:  # an edited file can raise anything
+            if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
+                raise PermeqError(
+                    f"ran out of memory in the {name} check of {path}, which says "
+                    "nothing about the file: run verify where there is more"
+                ) from None
+            return Result(name, False, _cause(error, path))
 
 
 def _cause(error: BaseException, path: Path) -> str:
-    if isinstance(error, Failure):
-        return str(error)
     frames = traceback.extract_tb(error.__traceback__)
     places = [
         f"line {f.lineno}, in {f.name}: " for f in frames if f.filename == str(path)

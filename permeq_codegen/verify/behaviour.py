@@ -1,38 +1,28 @@
-"""Checks on what a layer computes, with random parameters."""
+"""Checks on what a layer or a network computes, with random parameters."""
 
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch import Tensor
 
-from .subject import Failure, Subject, differs
-from .trial import Case, Trial
+from .batch import Case, picked
+from .subject import Failure, Packed, Subject
+from .trial import Trial
 
-_WIDE_CHANNELS = (96, 80)
-_WIDE_CELLS = 2048
+# Values for a file's switches that send a small input down each of its other paths.
+_PATHS: dict[str, dict[str, Any]] = {
+    "large inputs": {"_SPARSE_TERMS": 0, "_BITWISE_FROM": 0, "_PIECE": 20},
+    "wide inputs": {"_SPARSE_TERMS": 0, "_FOURIER_FROM": 0, "_FOURIER_WIDTH": 0},
+    "compilers and torch.func": {"_is_plain_eager": lambda *tensors: False},
+}
 
-# A tuned file treats inputs below these sizes in other ways than large ones.
-_SIZE_SWITCHES = ("_SPARSE_TERMS", "_BITWISE_FROM")
 
-Check = Callable[[Subject], str]
-
-
-def _at_all_sizes(check: Check) -> Check:
-    """Run `check` again with a tuned file's code for large inputs switched on."""
-
-    def run(subject: Subject) -> str:
-        summary, names = check(subject), vars(subject.module)
-        if switches := {name: 0 for name in _SIZE_SWITCHES if name in names}:
-            try:
-                with patch.dict(names, switches):
-                    check(subject)
-            except Failure as failure:
-                raise Failure(f"{failure}, in the code for large inputs") from None
-        return summary
-
-    return run
+class Untested(Exception):
+    """A check could not be made here, which is no difference."""
 
 
 def check_definition(subject: Subject) -> str:
@@ -41,71 +31,130 @@ def check_definition(subject: Subject) -> str:
     return "reference_forward is the weighted sum of the ops"
 
 
-@_at_all_sizes
 def check_fast_path(subject: Subject) -> str:
     n = subject.size
-    for case in [*_aggregations(subject), Case(n, channels=(4, 1)), *_wide(subject)]:
-        Trial(subject, case).check_gradients()
+    _on_every_path(subject, list(_aggregations(subject)))
+    Trial(subject, _wide(subject)).check_gradients()
+    usual = _usual(subject)
     for case in [
-        Case(n, bias=False, batch=()),
-        Case(n, dtype=torch.float32),
-        Case(2, batch=(3, 2)),
-        Case(1),
-        *_wide(subject),
+        replace(usual, bias=False, batch=()),
+        replace(usual, n=2, batch=(3, 2), out_cells=subject.definition.sparse),
+        replace(usual, n=1),
     ]:
         Trial(subject, case).check_values()
-    definition = subject.definition
-    idle = sum(definition.distinct and len(op.roles) > n for op in definition.ops)
+    idle = subject.definition.idle(n)
     caveat = f", too small for {idle:,} of the orbit ops" if idle else ""
     return f"forward and its gradients equal the definition at n = {n}{caveat}"
 
 
-@_at_all_sizes
 def check_masks(subject: Subject) -> str:
-    for case in _aggregations(subject):
-        Trial(subject, replace(case, masked=True, batch=(4,))).check_gradients()
-    for case in _wide(subject):
-        Trial(subject, replace(case, masked=True)).check_gradients()
-    case = Case(subject.size, masked=True, batch=(2, 2))
-    Trial(subject, case, "reference_forward").check_values()
+    cases = [replace(c, masked=True, batch=(4,)) for c in _aggregations(subject)]
+    if subject.added or Trial(subject, _usual(subject)).disagrees():
+        for case in cases:
+            _check_alone(Trial(subject, case, disturbed=True))
+    else:
+        _on_every_path(subject, cases)
+        if hasattr(subject.cls, "reference_forward"):
+            case = replace(_usual(subject), masked=True, batch=(2, 2))
+            Trial(subject, case, "reference_forward").check_values()
+    if isinstance(subject, Packed):
+        return "each sample of a ragged batch gives what it gives alone"
     return "each padded sample gives what it gives alone, and 0 in its padding"
+
+
+@torch.no_grad()
+def _check_alone(trial: Trial) -> None:
+    """Where the definition does not hold, each sample's own output stands in for it."""
+    batch = trial.inputs()
+    y = trial.run(batch)
+    if any(values[~batch.writes[t]].any() for t, values in y.items()):
+        raise Failure(f"the output is not 0 in its padding ({trial.case})")
+    for i in range(batch.shape[0]):
+        real = {name: mask[i].nonzero()[:, 0] for name, mask in batch.real.items()}
+        if all(map(len, real.values())):
+            alone = replace(batch.picked(slice(i, i + 1), real), masked=False)
+            if trial.differs(picked(y, slice(i, i + 1), real), trial.run(alone)):
+                raise Failure(f"sample {i} gives another output alone ({trial.case})")
 
 
 @torch.no_grad()
 def check_equivariance(subject: Subject) -> str:
     for case in _aggregations(subject):
-        trial = Trial(subject, case)
-        x = subject.admissible(trial.x)
-        y = trial.run(x, None)
-        # Every permutation is a product of these two.
-        for order in ([1, 0, *range(2, case.n)], [*range(1, case.n), 0]):
-            if differs(trial.run(_permuted(x, order), None), _permuted(y, order)):
-                raise Failure(
-                    f"putting the entities in the order {order} does not reorder the "
-                    f"output in the same way ({case})"
-                )
+        trial = Trial(subject, case, disturbed=True)
+        batch = trial.inputs()
+        y = trial.run(batch)
+        for name, n in batch.sizes.items():
+            # Every permutation is a product of these two.
+            for order in ([1, 0, *range(2, n)], [*range(1, n), 0]):
+                choice = slice(None), {name: torch.tensor(order)}
+                if trial.differs(trial.run(batch.picked(*choice)), picked(y, *choice)):
+                    raise Failure(
+                        f"putting the entities of {name} in the order {order} does "
+                        f"not reorder the output in the same way ({case})"
+                    )
+    if not any(tensor.order for tensor in subject.definition.signature.outputs):
+        return "permuting the entities leaves the output as it is"
     return "permuting the entities permutes the output"
 
 
+def check_kernels(subject: Subject) -> str:
+    """Whether the other checks have tested the C++ kernels, or only the fallback."""
+    for case in _usual(subject), _wide(subject):
+        trial = Trial(subject, case)
+        layer: Any = trial.layer
+        if not layer.uses_native(subject.inputs(trial.batch)):
+            raise Untested(
+                f"the C++ kernels did not run in {case.dtype}, so that was tested in "
+                "PyTorch only; the layer's warning says why"
+            )
+        with _calls() as names:
+            for y in trial.run(trial.inputs()).values():
+                y.sum().backward(retain_graph=True)
+        if any(name.endswith("_schedule") for name in names):
+            raise Failure(f"uses_native is True, but the PyTorch path ran ({case})")
+    return "the C++ kernels ran, forward and backward, in float64 and float32"
+
+
+@contextmanager
+def _calls() -> Iterator[set[str]]:
+    """The names of the Python functions that run."""
+    names: set[str] = set()
+    before = sys.getprofile()
+    sys.setprofile(lambda frame, event, value: names.add(frame.f_code.co_name))
+    try:
+        yield names
+    finally:
+        sys.setprofile(before)
+
+
+def _on_every_path(subject: Subject, cases: list[Case]) -> None:
+    for case in cases:
+        Trial(subject, case).check_gradients()
+    names = vars(subject.module)
+    for path, switches in _PATHS.items():
+        if present := {k: value for k, value in switches.items() if k in names}:
+            try:
+                with patch.dict(names, present):
+                    Trial(subject, cases[0]).check_gradients()
+            except Failure as failure:
+                raise Failure(f"{failure}, in the code for {path}") from None
+
+
 def _aggregations(subject: Subject) -> Iterator[Case]:
-    n = subject.size
-    yield from (Case(n, "sum"), Case(n, "mean"), Case(n, "sum", reference_n=7))
-    if not subject.definition.distinct:
+    n, definition = subject.size, subject.definition
+    if not (definition.distinct and definition.sparse):
+        yield Case(n, "mean")
+    yield Case(n, "sum")
+    yield Case(n, "sum", reference_n=7, out_cells=definition.sparse)
+    if not definition.distinct:
         yield Case(n, "max")
 
 
-def _wide(subject: Subject) -> Iterator[Case]:
-    """A shape large enough for a tuned file to take its path for wide layers."""
-    if subject.promised is not None and not subject.promised.tuned:
-        return
-    n = subject.size
-    samples = -(-_WIDE_CELLS // n ** max(subject.cls.k1, subject.cls.k2))
-    # A masked mean in the orbit basis would need wide weights for every sample.
-    aggregation = "sum" if subject.definition.distinct else "mean"
-    yield Case(n, aggregation, batch=(samples,), channels=_WIDE_CHANNELS)
+def _usual(subject: Subject) -> Case:
+    return next(_aggregations(subject))
 
 
-def _permuted(x: Tensor, order: list[int]) -> Tensor:
-    for axis in range(1, x.dim() - 1):
-        x = x.index_select(axis, torch.tensor(order))
-    return x
+def _wide(subject: Subject) -> Case:
+    """More channels than a vector register holds, and fewer out than in."""
+    n = min(subject.size, 3)
+    return replace(_usual(subject), n=n, channels=(35, 19), dtype=torch.float32)

@@ -1,115 +1,230 @@
 """What an op's name means, computed by listing the values of its indices.
 
-Nothing here comes from the schedule, the emitter or the file under test. Tensors
-are [batch, n, ..., n, channels].
+Nothing here comes from the program, a back end or the file under test.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
-from math import perm
+from functools import cached_property, lru_cache
+from itertools import combinations
+from math import perm, prod
 
 import torch
 from torch import Tensor
 
-from ..core import Labels, Op
+from ..core import Op, Pair, Signature, Symmetry, TensorSpec, Term
+from .batch import Batch, Case, Tensors, symmetrised
 
+TYPICAL_N = 4
 _USUAL_SIZE = 5
 _CELL_BUDGET = 4_000_000
-_OTHER_PASSES = 30  # over whole tensors, however few ops there are
+_OTHER_PASSES = 100  # over whole tensors, however few ops there are
+
+Axes = tuple[tuple[int, str, int], ...]
+"""For each axis: its letter, its index set and its size."""
 
 
 @dataclass(frozen=True)
 class Definition:
     """The layer that these ops, biases and options describe."""
 
-    ops: Sequence[Op]
-    biases: Sequence[Op]
-    distinct: bool
-    symmetric_output: bool
+    signature: Signature
+    ops: Mapping[Pair, tuple[Op, ...]]
+    biases: Mapping[Pair, tuple[Op, ...]]
+    distinct: bool = False
+    symmetric: Symmetry | None = None
+    factorized: bool = False
+    exponents: bool = False
+    sparse: bool = False
 
-    def op(self, op: Op, x: Tensor, n: int, reduce: str = "sum") -> Tensor:
+    @cached_property
+    def terms(self) -> list[Term]:
+        return [Term(pair, op) for pair, ops in self.ops.items() for op in ops]
+
+    def shapes(self, case: Case) -> dict[str, list[int]]:
+        """The state dict."""
+        (reads, writes), found = case.widths(self.signature), {}
+        for pair, ops in self.ops.items():
+            matrix = [reads[pair.source], writes[pair.target]]
+            own = {"weight": [len(ops), *matrix]}
+            if self.factorized:
+                own = {"in_scale": [len(ops), matrix[0]], "in_mix": matrix}
+                own |= {"out_scale": [len(ops), matrix[1]], "out_mix": matrix}
+            if self.exponents:
+                scaled = sum(not term.only_permutes for term in self.terms)
+                own["exponent"] = [scaled, matrix[0]]
+            found |= {pair.parameter(kind): shape for kind, shape in own.items()}
+        for pair, ops in self.biases.items() if case.bias else ():
+            name = self.signature.bias_parameter(pair.target)
+            found[name] = [len(ops), writes[pair.target]]
+        return found
+
+    def admissible(self, x: Tensors) -> Tensors:
+        """`x`, made symmetric if the layer assumes that."""
+        if self.symmetric not in ("input", "both"):
+            return x
+        return {tensor: symmetrised(values, tensor) for tensor, values in x.items()}
+
+    def finished(self, y: Tensor, tensor: TensorSpec) -> Tensor:
+        return symmetrised(y, tensor) if self.symmetric in ("output", "both") else y
+
+    def op(self, term: Term, batch: Batch, reduce: str = "sum") -> Tensor:
         """One op alone, with no weight and no scale."""
-        if self.distinct:
-            return _by_listing(op, x, n, reduce, distinct=True)
-        # Free indices let summing and broadcasting be listed apart, which is cheaper.
-        kept = op.input_pattern.kept
-        small = _by_listing(Op.of(op.inputs, kept), x, n, reduce, distinct=False)
-        return _by_listing(Op.of(kept, op.outputs), small, n, "sum", distinct=False)
+        y = self._spread(term, batch, self._pooled(term, batch, reduce))
+        return y * batch.writes[term.pair.target][..., None]
 
-    def layer(
-        self,
-        x: Tensor,
-        n: int,
-        weight: Tensor,
-        bias: Tensor | None,
-        aggregation: str,
-        reference_n: int | None,
-    ) -> Tensor:
-        divisor = max(n, 1) if aggregation == "mean" else reference_n or 1
-        reduce = "max" if aggregation == "max" else "sum"
-        y = x.new_zeros(len(x), *[n] * self.ops[0].k2, weight.shape[-1])
-        for op, matrix in zip(self.ops, weight, strict=True):
-            if matrix.any():
-                scaled = matrix / float(divisor) ** len(op.summation)
-                y = y + self.op(op, x, n, reduce) @ scaled
-        if bias is not None:
-            for pattern, vector in zip(self.biases, bias, strict=True):
-                y = y + self.op(pattern, vector[None], n)
-        return symmetrised(y) if self.symmetric_output else y
+    def layer(self, batch: Batch, values: Mapping[str, Tensor], case: Case) -> Tensors:
+        references = case.references(self.signature)
+        counts = {s: m.sum(1).clamp(min=1).double() for s, m in batch.real.items()}
+        parts: dict[TensorSpec, Tensor] = {}
+        for term, row, matrix in self._matrices(values):
+            small = self._pooled(term, batch, case.aggregation)
+            if case.aggregation != "mean":
+                small = small / prod(references.get(s, 1) for s in term.summed_sets)
+            if self.exponents and not term.only_permutes:
+                growth = (counts["n"][:, None] / TYPICAL_N) ** values["exponent"][row]
+                small = small * growth[:, None]
+            if case.aggregation == "mean" and not self.sparse:
+                for name in term.summed_sets:
+                    small = small / counts[name][:, None, None]
+            y, target = self._spread(term, batch, small @ matrix), term.pair.target
+            parts[target] = y + parts.get(target, 0)
+        for pair, ops in self.biases.items() if case.bias else ():
+            bias = values[self.signature.bias_parameter(pair.target)]
+            axes = tuple((name, batch.sizes[name]) for name in pair.target.sets)
+            kinds, (kind, rows) = _coverage(ops, axes, self.distinct)
+            sums = bias.new_zeros(int(kinds.max()) + 1, bias.shape[1])
+            sums = sums.index_add(0, kind, bias[rows])
+            parts[pair.target] = parts[pair.target] + sums[kinds]
+        return {
+            target: self.finished(y, target) * batch.writes[target][..., None]
+            for target, y in parts.items()
+        }
+
+    def _matrices(
+        self, values: Mapping[str, Tensor]
+    ) -> Iterator[tuple[Term, int, Tensor]]:
+        terms = iter(self.terms)
+        for pair in self.ops:
+            if self.factorized:
+                weight = sum(
+                    torch.einsum(
+                        f"k{side[0]},io->kio",
+                        values[pair.parameter(f"{side}_scale")],
+                        values[pair.parameter(f"{side}_mix")],
+                    )
+                    for side in ("in", "out")
+                )
+            else:
+                weight = values[pair.parameter()]
+            for row, matrix in enumerate(torch.as_tensor(weight)):
+                yield next(terms), row, matrix
+
+    def _axes(self, term: Term, batch: Batch) -> tuple[Axes, Axes, Axes]:
+        """Those of the input, of the pooled tensor and of the output."""
+        op, sizes = term.op, batch.sizes
+        sets = dict(zip(op.inputs + op.outputs, term.pair.sets, strict=True))
+        # Free indices let summing and broadcasting be listed apart, which is cheaper.
+        kept = sorted({*op.outputs}) if self.distinct else op.input_pattern.kept
+        reads, pooled, writes = (
+            tuple((letter, sets[letter], sizes[sets[letter]]) for letter in side)
+            for side in (op.inputs, kept, op.outputs)
+        )
+        return reads, pooled, writes
+
+    def _pooled(self, term: Term, batch: Batch, aggregation: str) -> Tensor:
+        """The sum or maximum of the cells that exist; if sparse, also their mean."""
+        reads, pooled, _ = self._axes(term, batch)
+        read, written = _listing(reads, pooled, self.distinct)
+        x, stored = batch.x[term.pair.source], batch.reads[term.pair.source]
+        cells = x.reshape(len(x), -1, x.shape[-1]).index_select(1, read).double()
+        stored = stored.reshape(len(x), -1, 1).index_select(1, read)
+        y = cells.new_zeros(len(x), prod(size for *_, size in pooled), x.shape[-1])
+        if aggregation == "max":
+            index = written[:, None].expand_as(cells)
+            cells = cells.where(stored, -torch.inf)
+            y = (y - torch.inf).scatter_reduce(1, index, cells, "amax")
+            return y.where(y.isfinite(), 0)
+        total = y.index_add(1, written, cells.where(stored, 0))
+        if aggregation == "mean" and self.sparse:
+            return total / y[..., :1].index_add(1, written, stored.double()).clamp(1)
+        return total
+
+    def _spread(self, term: Term, batch: Batch, small: Tensor) -> Tensor:
+        read, written = _listing(*self._axes(term, batch)[1:], False)
+        shape = batch.writes[term.pair.target].shape
+        y = small.new_zeros(shape[0], shape[1:].numel(), small.shape[-1])
+        return y.index_add(1, written, small.index_select(1, read)).view(*shape, -1)
 
     def cost(self, n: int) -> int:
         """About how many cells a trial touches, for each sample and channel."""
-        cells: int = n ** self.ops[0].k1 + n ** self.ops[0].k2
-        listed = sum(perm(n, len(op.roles)) for op in self.ops) if self.distinct else 0
-        return (len(self.ops) + _OTHER_PASSES) * cells + listed
+        tensors = self.signature.inputs + self.signature.outputs
+        cells: int = _OTHER_PASSES * sum(n**tensor.order for tensor in tensors)
+        for term in self.terms:
+            cells += n**term.op.k1 + n**term.op.k2
+            cells += self.distinct and prod(perm(n, k) for k in _letters(term))
+        return cells
 
     def size(self) -> int:
         """The n to test at: one where no op is 0, if the checks stay quick there."""
-        letters = max(len(op.roles) for op in self.ops) if self.distinct else 0
-        n = max(letters, _USUAL_SIZE)
+        letters = [k for term in self.terms if self.distinct for k in _letters(term)]
+        n = max([*letters, _USUAL_SIZE])
         while n > 2 and self.cost(n) > _CELL_BUDGET:
             n -= 1
         return n
 
-
-def symmetrised(x: Tensor) -> Tensor:
-    """The mean of `x` over all orders of its entity axes."""
-    for last in range(2, x.dim() - 1):
-        swaps = [x.transpose(axis, last) for axis in range(1, last + 1)]
-        x = torch.stack(swaps).mean(0)
-    return x
+    def idle(self, n: int) -> int:
+        """How many ops are 0 on so few entities."""
+        terms = self.terms if self.distinct else []
+        return sum(max(_letters(term), default=0) > n for term in terms)
 
 
-def _by_listing(op: Op, x: Tensor, n: int, reduce: str, distinct: bool) -> Tensor:
-    values = _assignments(len(op.roles), n, distinct)
-    batch, channels = len(x), x.shape[-1]
-    read = x.reshape(batch, n**op.k1, channels)[:, _cells(op.inputs, values, n)]
-    written = _cells(op.outputs, values, n)[None, :, None].expand_as(read)
-    y = x.new_zeros(batch, n**op.k2, channels)
-    if reduce == "max":
-        y = y.scatter_reduce(1, written, read, "amax", include_self=False)
-    else:
-        y = y.scatter_add(1, written, read)
-    return y.reshape(batch, *[n] * op.k2, channels)
+def _letters(term: Term) -> list[int]:
+    """How many letters the op has in each of its index sets."""
+    return list(Counter(term.variable_sets.values()).values())
 
 
-@lru_cache(maxsize=16)
-def _assignments(variables: int, n: int, distinct: bool) -> Tensor:
-    """One row for each way to give the variables values below n."""
-    if variables == 0:
+@lru_cache(maxsize=1024)
+def _listing(left: Axes, right: Axes, distinct: bool) -> tuple[Tensor, Tensor]:
+    """For each way to give the letters values, the flat cell on either side."""
+    letters = list(dict.fromkeys(left + right))
+    values = _assignments(tuple(letter[1:] for letter in letters), distinct)
+    read, written = (values.new_zeros(len(values)) for _ in range(2))
+    for cells, axes in (read, left), (written, right):
+        for axis in axes:
+            cells.mul_(axis[2]).add_(values[:, letters.index(axis)])
+    return read, written
+
+
+@lru_cache(maxsize=32)
+def _assignments(letters: tuple[tuple[str, int], ...], distinct: bool) -> Tensor:
+    """One row for each way to give values to letters of these sets and sizes."""
+    if not letters:
         return torch.zeros(1, 0, dtype=torch.long)
-    earlier = _assignments(variables - 1, n, distinct)
-    allowed = torch.ones(len(earlier), n, dtype=torch.bool)
+    earlier = _assignments(letters[:-1], distinct)
+    allowed = torch.ones(len(earlier), letters[-1][1], dtype=torch.bool)
     if distinct:
-        allowed.scatter_(1, earlier, False)
+        alike = [i for i, letter in enumerate(letters[:-1]) if letter == letters[-1]]
+        allowed.scatter_(1, earlier[:, alike], False)
     rows, values = allowed.nonzero(as_tuple=True)
     return torch.cat([earlier[rows], values[:, None]], dim=1)
 
 
-def _cells(labels: Labels, values: Tensor, n: int) -> Tensor:
-    """For each row of `values`, the flat index of the cell that `labels` names."""
-    cells = values.new_zeros(len(values))
-    for label in labels:
-        cells = cells * n + values[:, label]
-    return cells
+@lru_cache(maxsize=16)
+def _coverage(
+    biases: tuple[Op, ...], axes: tuple[tuple[str, int], ...], distinct: bool
+) -> tuple[Tensor, tuple[Tensor, ...]]:
+    """Each cell's kind, by which of its indices agree, and the biases on each kind."""
+
+    def agreements(indices: Tensor) -> Tensor:
+        bits = torch.zeros(len(indices), dtype=torch.int32)
+        for i, j in combinations(range(len(axes)), 2):
+            if axes[i] == axes[j]:
+                bits = 2 * bits + (indices[:, i] == indices[:, j])
+        return bits
+
+    asked = agreements(torch.tensor([bias.outputs for bias in biases]))
+    found, kinds = agreements(_assignments(axes, False)).unique(return_inverse=True)
+    covered = (found[:, None] if distinct else found[:, None] & asked) == asked
+    return kinds.view([size for _, size in axes]), covered.nonzero(as_tuple=True)

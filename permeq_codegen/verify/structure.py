@@ -1,42 +1,57 @@
 """Checks on what a file holds: its interface, each op, and whether any is absent."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 
 import torch
 
-from ..core import Op, bell, representative, symmetric_ops
+from ..core import Term, bell
 from ..core.listing import some
-from ..core.symmetry import symmetric_counts
-from ..spec.selection import MAX_OPS
-from .definition import Definition, symmetrised
-from .subject import Failure, Subject, differs
+from ..spec.layer import LayerSpec
+from ..spec.selection import MAX_OPS, Selection
+from .batch import Batch, Case
+from .subject import SMALLEST, Failure, Subject, differs
 
 _RANK_BUDGET = 20_000_000
 
 
-def check_interface(subject: Subject) -> str:
+def check_interface(subject: Subject) -> list[str]:
     """The names and their order, which give a checkpoint its meaning."""
-    cls, module, ops = subject.cls, subject.module, subject.definition.ops
-    _same_order("OPS", list(module.OPS), "op_names", cls.op_names)
-    _same_order("BIAS_PATTERNS", module.BIAS_PATTERNS, "the class", cls.bias_patterns)
-    standard = [op.name for op in sorted(set(ops))]
+    cls, module, definition = subject.cls, subject.module, subject.definition
+    signature = definition.signature
+    if hasattr(module, "OPS"):  # a network's layers have none
+        _same_order("OPS", list(module.OPS), "op_names", cls.op_names)
+        biases = module.BIAS_PATTERNS
+        _same_order("BIAS_PATTERNS", biases, "the class", cls.bias_patterns)
+    standard = [
+        Term(pair, op).name
+        for pair in signature.pairs()
+        for op in sorted({*definition.ops.get(pair, ())})
+    ]
     _same_order("OPS", cls.op_names, "the standard order", standard)
-    standard = sorted(set(cls.bias_patterns), reverse=True)
+    patterns = {pair.target: ops for pair, ops in definition.biases.items()}
+    standard = [
+        signature.bias_name(y, labels)
+        for y in signature.outputs
+        for labels in sorted({op.outputs for op in patterns.get(y, ())}, reverse=True)
+    ]
     _same_order("BIAS_PATTERNS", cls.bias_patterns, "the standard order", standard)
-    shapes = {key: list(value.shape) for key, value in cls(2, 3).state_dict().items()}
-    wanted = {"weight": [len(ops), 2, 3], "bias": [len(cls.bias_patterns), 3]}
-    if shapes != wanted:
-        raise Failure(
-            f"the state dict of {cls.__name__}(2, 3) is {shapes}, not {wanted}"
-        )
-    traits = [cls.__name__, f"{cls.k1}->{cls.k2}", f"{cls.basis} basis", cls.layout]
-    if cls.symmetric:
-        traits.append(f"symmetric {cls.symmetric}")
-    if subject.header is None:
-        traits.append("no header")
-    elif subject.header.is_edited:
-        traits.append("edited by hand")
-    return ", ".join(traits)
+    state = subject.build(SMALLEST).state_dict()
+    for name, wanted in definition.shapes(SMALLEST).items():
+        if (found := list(state[name].shape) if name in state else "absent") != wanted:
+            raise Failure(f"the state dict's {name} is {found}, not {wanted}")
+    tensors = str(signature)
+    if signature.is_plain:
+        tensors = f"{signature.inputs[0].order}->{signature.outputs[0].order}"
+    traits = {
+        f"{'orbit' if definition.distinct else 'diagram'} basis": True,
+        getattr(cls, "storage", cls.layout): True,
+        f"symmetric {definition.symmetric}": definition.symmetric,
+        "factorized": definition.factorized,
+        "exponents": definition.exponents,
+    }
+    return [cls.__name__, tensors, *filter(traits.get, traits)]
 
 
 def _same_order(
@@ -52,70 +67,74 @@ def _same_order(
 
 
 def check_ops(subject: Subject) -> str:
-    definition = subject.definition
+    definition, wrong = subject.definition, []
     reductions = [{}] if definition.distinct else [{}, {"reduce": "max"}]
-    wrong = []
-    for op in definition.ops:
+    batch = cache(lambda n: subject.batch(Case(n, batch=(2,), out_cells=True)))
+    for term in definition.terms:
         # Alone, an op can be tested at a larger n than the whole layer.
-        alone = Definition([op], [], definition.distinct, symmetric_output=False)
-        n = alone.size()
-        x = subject.random_input(2, n, 3)
+        own = batch(replace(definition, ops={term.pair: (term.op,)}).size())
         for options in reductions:
-            got = subject.call(subject.module.OPS[op.name], x, n, **options)
-            if differs(got, alone.op(op, x, n, **options)):
-                wrong.append(op.name + " (with reduce='max')" * bool(options))
+            wanted = definition.op(term, own, **options)
+            if differs(subject.op(term, own, **options), wanted):
+                wrong.append(term.name + " (with reduce='max')" * bool(options))
                 break
     if wrong:
         raise Failure(f"these do not do what their names say: {some(wrong)}")
-    return f"each of {len(definition.ops):,} does what its name says"
+    return f"each of {len(definition.terms):,} does what its name says"
 
 
-def check_completeness(subject: Subject) -> str:
+def check_completeness(subject: Subject, promised: LayerSpec | None) -> str:
     """A subset passes if the header asked for it. An op lost since then fails."""
-    cls, ops = subject.cls, subject.definition.ops
-    if subject.promised is not None:
-        promised = subject.promised.selection
-        biases = [Op((), labels) for labels in promised.biases]
-        lost = sorted({*promised.ops} - {*ops})
-        lost_biases = sorted({*biases} - {*subject.definition.biases})
-        names = [*map(str, lost), *(f"the bias {b.name[2:]}" for b in lost_biases)]
-        if names:
-            raise Failure(
-                f"absent, though the header's command asks for: {some(names)}"
-            )
-    total = sum(symmetric_counts(cls.k1, cls.k2, cls.symmetric))
-    present = {representative(op, cls.symmetric) for op in ops}
-    rank = _rank(subject)
-    if rank is not None and rank < len(ops):
-        raise Failure(f"the {len(ops):,} ops have rank {rank:,} only")
-    measured = f", of rank {rank:,} at n = {cls.k1 + cls.k2}" if rank else ""
+    definition, cls = subject.definition, subject.cls
+    if promised is not None:
+        ops, biases = {*cls.op_names}, {*cls.bias_patterns}
+        lost = [t.name for t in promised.selection.terms if t.name not in ops]
+        lost += [
+            f"the bias {b}" for b in promised.selection.bias_names if b not in biases
+        ]
+        if lost:
+            raise Failure(f"absent, though the header's command asks for: {some(lost)}")
+    whole = Selection(definition.signature, symmetric=definition.symmetric)
+    present = {
+        Term(term.pair, term.pair.representative(term.op, definition.symmetric))
+        for term in definition.terms
+    }
+    total, measured = sum(whole.counts), _check_rank(subject)
     if len(present) == total:
         return f"all {total:,} ops{measured}"
     summary = f"a subset: {len(present):,} of {total:,} ops{measured}"
     if total > MAX_OPS:
         return summary
-    every = symmetric_ops(cls.k1, cls.k2, cls.symmetric)
-    return f"{summary}; absent: {some([op for op in every if op not in present])}"
+    return f"{summary}; absent: {some([t for t in whole.terms if t not in present])}"
 
 
-def _rank(subject: Subject) -> int | None:
-    """The rank of the file's own ops, or None where it would take too long.
+def _check_rank(subject: Subject) -> str:
+    """The rank of the file's own ops, unless it would take too long.
 
     Ops that match their names are independent in any case.
     """
-    k1, k2 = subject.cls.k1, subject.cls.k2
-    n = max(k1 + k2, 1)
+    definition = subject.definition
+    n = max([1, *(sum(own) for pair in definition.ops for own in pair.orders.values())])
     # Up to B(k1) ops send one number to the same cells, so fewer probes than that
     # could not tell them apart.
-    probes = min(bell(k1), len(subject.definition.ops)) + 2
-    if subject.definition.cost(n) * probes > _RANK_BUDGET:
-        return None
-    x = subject.admissible(subject.random_input(1, n, probes))
-    rows = []
-    for function in subject.module.OPS.values():
-        y = subject.call(function, x, n)
-        rows.append(
-            (symmetrised(y) if subject.definition.symmetric_output else y).flatten()
-        )
+    probes = 2 + max(
+        min(bell(p.source.order), len(o)) for p, o in definition.ops.items()
+    )
+    if definition.cost(n) * probes > _RANK_BUDGET:
+        return ""
+    batch = subject.batch(Case(n, batch=(1,), channels=(probes, 1)), thinned=False)
+    batch = replace(batch, x=definition.admissible(batch.x))
+    rank = sum(
+        _rank(subject, [Term(pair, op) for op in ops], batch)
+        for pair, ops in definition.ops.items()
+    )
+    if rank < len(definition.terms):
+        raise Failure(f"the {len(definition.terms):,} ops have rank {rank:,} only")
+    return f", of rank {rank:,} at n = {n}"
+
+
+def _rank(subject: Subject, terms: list[Term], batch: Batch) -> int:
+    finished = subject.definition.finished
+    rows = [finished(subject.op(t, batch), t.pair.target).flatten() for t in terms]
     unit = torch.nn.functional.normalize(torch.stack(rows), dim=1)
     return int(torch.linalg.matrix_rank(unit @ unit.T, rtol=1e-13, hermitian=True))

@@ -1,116 +1,236 @@
-"""The file under test, and calling it in the same way whatever its options."""
+"""Building and calling what a file defines, in the same way whatever it is."""
 
-import sys
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from ..core import Op, parse_op
-from ..errors import PermeqError
-from ..spec.layer import LayerSpec
-from ..vendoring.header import Header, read_header
-from .definition import Definition, symmetrised
+from ..core import Signature, TensorSpec, Term, parse_signature
+from ..core.signature_text import read_biases, read_ops
+from .batch import Batch, Case, Tensors
+from .definition import TYPICAL_N, Definition
 
-CommandReader = Callable[[str], LayerSpec | None]
+SMALLEST = Case(1, "sum")  # which every layer can be built for
+_HIDDEN_CHANNELS = 8
 
 
 class Failure(Exception):
     """A check found a difference."""
 
 
-class NotALayer(PermeqError):
-    def __init__(self, path: Path, reason: str) -> None:
-        super().__init__(f"{path} is not a layer file: {reason}")
-
-
-def read_source(path: Path) -> str:
-    """The text of `path`, unless it plainly holds something other than a layer."""
-    source = path.read_text(encoding="utf-8-sig", errors="replace")
-    header = read_header(source)
-    if header and not header.command.startswith("permeq-gen --"):
-        raise NotALayer(path, f"it was made by `{header.command}`")
-    if not header and not ("OPS" in source and "reference_forward" in source):
-        raise NotALayer(path, "it has no permeq-gen header, OPS or reference_forward")
-    return source
-
-
 @dataclass(frozen=True)
 class Subject:
+    """A dense PyTorch layer. `cls` has the attributes of a generated class."""
+
     module: Any
     cls: Any
-    header: Header | None
-    read_command: CommandReader
-
-    @classmethod
-    def load(cls, path: Path, source: str, read_command: CommandReader) -> "Subject":
-        # Compiled from the text, so that no cached bytecode is read or left behind.
-        module = sys.modules["permeq_verified"] = ModuleType("permeq_verified")
-        module.__file__ = str(path)
-        folder = str(path.resolve().parent)
-        sys.path.append(folder)  # an edited file may import its neighbours
-        try:
-            exec(compile(source, str(path), "exec"), vars(module))
-        finally:
-            sys.path.remove(folder)
-        header = read_header(source)
-        for value in vars(module).values():
-            defined_here = (
-                isinstance(value, type) and value.__module__ == module.__name__
-            )
-            if defined_here and hasattr(value, "op_names"):
-                return cls(module, value, header, read_command)
-        reason = "it defines no class with op_names"
-        raise Failure(reason) if header else NotALayer(path, reason)
-
-    @cached_property
-    def promised(self) -> LayerSpec | None:
-        """The options in the header's command, if this version can read them."""
-        return self.read_command(self.header.command) if self.header else None
 
     @cached_property
     def definition(self) -> Definition:
+        cls = self.cls
+        if hasattr(cls, "signature"):
+            signature = parse_signature(cls.signature)
+        else:
+            signature = Signature.of_orders(cls.k1, cls.k2)
+        ops = read_ops(cls.op_names, signature)
         return Definition(
-            ops=[
-                parse_op(name, self.cls.k1, self.cls.k2) for name in self.cls.op_names
-            ],
-            biases=[Op.of("", pattern) for pattern in self.cls.bias_patterns],
-            distinct=self.cls.basis == "orbit",
-            symmetric_output=self.cls.symmetric in ("output", "both"),
+            signature,
+            ops,
+            read_biases(cls.bias_patterns, signature),
+            distinct=cls.basis == "orbit",
+            symmetric=cls.symmetric,
+            factorized=hasattr(cls, next(iter(ops)).parameter()),  # as a property
+            exponents="typical_n" in inspect.signature(cls).parameters,
+            sparse=getattr(cls, "storage", None) == "sparse",
         )
 
     @cached_property
     def size(self) -> int:
         return self.definition.size()
 
-    def random_input(self, batch: int, n: int, channels: int) -> Tensor:
-        return torch.randn(batch, *[n] * self.cls.k1, channels, dtype=torch.float64)
+    @cached_property
+    def added(self) -> list[str]:
+        """What the state dict has beyond the definition's parameters."""
+        known = self.definition.shapes(SMALLEST)
+        return [name for name in self.build(SMALLEST).state_dict() if name not in known]
 
-    def admissible(self, x: Tensor) -> Tensor:
-        """`x`, made symmetric if the layer assumes that."""
-        return symmetrised(x) if self.cls.symmetric in ("input", "both") else x
+    def settings(self, case: Case) -> dict[str, Any]:
+        found = {"aggregation": case.aggregation}
+        if references := case.references(self.definition.signature):
+            found["reference_n"] = self._per_set(references)
+        return found | ({"typical_n": TYPICAL_N} if self.definition.exponents else {})
 
-    def call(
-        self, function: Callable[..., Tensor], x: Tensor, n: int, **options: Any
+    def build(self, case: Case) -> nn.Module:
+        channels = map(bare, case.widths(self.definition.signature))
+        layer: nn.Module = self.cls(*channels, case.bias, **self.settings(case))
+        return layer.to(case.dtype).eval()
+
+    def batch(self, case: Case, thinned: bool = True) -> Batch:
+        own = self.definition
+        symmetric = own.symmetric in ("input", "both")
+        return Batch.random(own.signature, case, own.sparse and thinned, symmetric)
+
+    def inputs(self, batch: Batch) -> Any:
+        return bare(
+            {t: self.pack(x, batch.reads[t], batch) for t, x in batch.x.items()}
+        )
+
+    def run(self, method: Callable[..., Any], batch: Batch, case: Case) -> Tensors:
+        """The outputs of a layer's `method`."""
+        y = method(self.inputs(batch), **self.arguments(batch, batch.x))
+        widths = case.widths(self.definition.signature)[1]
+        if (names := [t.name for t in widths]) != [""] and sorted(y) != sorted(names):
+            raise Failure(f"the outputs are {list(y)}, not {names}")
+        return {
+            t: self._unpack(y[t.name] if t.name else y, batch, t, width, case.dtype)
+            for t, width in widths.items()
+        }
+
+    def op(self, term: Term, batch: Batch, **options: str) -> Tensor:
+        """The output of an op's own function."""
+        source, function = term.pair.source, self.function(term.name)
+        x = self.pack(batch.x[source], batch.reads[source], batch)
+        y = function(x, **self.arguments(batch, [source]), **options)
+        width = batch.x[source].shape[-1]
+        return self._unpack(y, batch, term.pair.target, width, x.dtype)
+
+    def function(self, name: str) -> Any:
+        return self.module.OPS[name]
+
+    def pack(self, values: Tensor, cells: Tensor, batch: Batch) -> Tensor:
+        """A padded tensor as the file takes and gives it."""
+        if self.cls.layout == "channels-first":
+            values = values.movedim(-1, 1)
+        return values.reshape(*batch.shape, *values.shape[1:]).contiguous()
+
+    def arguments(self, batch: Batch, given: Iterable[TensorSpec]) -> dict[str, Any]:
+        """What the file takes beside the tensors `given`."""
+        if batch.masked and batch.real:
+            masks = {s: m.view(*batch.shape, -1) for s, m in batch.real.items()}
+            return {"mask": self._per_set(masks)}
+        shown = {name for tensor in given for name in tensor.sets}
+        sizes = {name: n for name, n in batch.sizes.items() if name not in shown}
+        return {"n": self._per_set(sizes)} if sizes else {}
+
+    def _per_set(self, values: Mapping[str, Any]) -> Any:
+        sets = self.definition.signature.sets
+        return values[sets[0]] if len(sets) == 1 else values
+
+    def _unpack(
+        self,
+        y: Tensor,
+        batch: Batch,
+        tensor: TensorSpec,
+        width: int,
+        dtype: torch.dtype,
     ) -> Tensor:
-        """`function(x)` with x and the result channels-last, whatever the layout."""
-        if self.cls.k1 == 0 and "mask" not in options:
-            options["n"] = n
-        if self.cls.layout == "channels-last":
-            return function(x, **options)
-        y = function(x.movedim(-1, -1 - self.cls.k1).contiguous(), **options)
-        return y.movedim(-1 - self.cls.k2, -1)
+        """The inverse of `pack`."""
+        shape = torch.Size([*batch.writes[tensor].shape, width])
+        places = torch.arange(shape.numel()).view(shape)
+        places = self.pack(places, batch.writes[tensor], batch)
+        if (y.shape, y.dtype) != (places.shape, dtype):
+            raise Failure(
+                f"the output {tensor} is {y.dtype} {list(y.shape)}, in place of "
+                f"{dtype} {list(places.shape)}"
+            )
+        padded = y.new_zeros(shape.numel()).index_copy(0, places.flatten(), y.flatten())
+        return padded.view(shape)
 
 
-def differs(got: Tensor | None, wanted: Tensor) -> bool:
-    """Whether `got` is not `wanted`, to within the rounding of its own dtype."""
-    if got is None or got.shape != wanted.shape:
-        return True
-    tolerance = 1e-9 if got.dtype == torch.float64 else 1e-3
+class Packed(Subject):
+    """A layer whose tensors have a row for each cell, packed or sparse."""
+
+    def pack(self, values: Tensor, cells: Tensor, batch: Batch) -> Tensor:
+        return values[self._rows(cells)]
+
+    def arguments(self, batch: Batch, given: Iterable[TensorSpec]) -> dict[str, Any]:
+        sizes = self._per_set({name: mask.sum(1) for name, mask in batch.real.items()})
+        if not batch.real:  # without an index set, sizes only counts the samples
+            sizes = [1] * torch.Size(batch.shape).numel()
+        if not self.definition.sparse:
+            return {"packing": self.module.Packing(sizes)}
+        own = {
+            y: c for y, c in batch.writes.items() if not _same(c, batch.reads.get(y))
+        }
+        listed = (
+            {t: self.indices(t, c, batch) for t, c in side.items() if t.order > 1}
+            for side in (batch.reads, own)
+        )
+        return {
+            "packing": self.module.Packing(
+                sizes, *(bare(c) if c else None for c in listed)
+            )
+        }
+
+    def indices(self, tensor: TensorSpec, cells: Tensor, batch: Batch) -> Tensor:
+        """[order, count], with the real entities numbered through the batch."""
+        sample, *places = self._rows(cells)
+        masks = (batch.real[name] for name in tensor.sets)
+        numbers = (mask.flatten().cumsum(0).view_as(mask) - 1 for mask in masks)
+        return torch.stack([n[sample, i] for n, i in zip(numbers, places, strict=True)])
+
+    def _rows(self, cells: Tensor) -> tuple[Tensor, ...]:
+        rows = cells.nonzero()
+        if self.definition.sparse and cells.dim() > 2:  # which may be in any order
+            rows = rows[torch.randperm(len(rows), generator=torch.Generator())]
+        return rows.unbind(1)
+
+
+class SetNetwork(Subject):
+    """A network is a function on a signature, with no op that defines it."""
+
+    @cached_property
+    def definition(self) -> Definition:
+        return Definition(Signature.of_orders(1, 0), {}, {})
+
+    def build(self, case: Case) -> nn.Module:
+        reads, writes = (
+            side.values() for side in case.widths(self.definition.signature)
+        )
+        net: nn.Module = self.cls(
+            *reads, _HIDDEN_CHANNELS, *writes, **self.settings(case)
+        )
+        return net.to(case.dtype).eval()
+
+    def pack(self, values: Tensor, cells: Tensor, batch: Batch) -> Tensor:
+        return values.reshape(*batch.shape, *values.shape[1:])
+
+
+class GraphNetwork(Packed, SetNetwork):
+    @cached_property
+    def definition(self) -> Definition:
+        signature = parse_signature("x[n], edge_attr[n,n] -> []")
+        return Definition(signature, {}, {}, sparse=True)
+
+    def inputs(self, batch: Batch) -> Any:
+        return super().inputs(batch)["x"]
+
+    def arguments(self, batch: Batch, given: Iterable[TensorSpec]) -> dict[str, Any]:
+        _, (edges, cells) = batch.reads.items()
+        return {
+            "edge_index": self.indices(edges, cells, batch),
+            "edge_attr": self.pack(batch.x[edges], cells, batch),
+            "batch": batch.real["n"].nonzero()[:, 0],
+            "batch_size": len(cells),
+        }
+
+
+def bare(values: Mapping[TensorSpec, Any]) -> Any:
+    """A dict by name, or the value of the one unnamed tensor."""
+    named = {tensor.name: value for tensor, value in values.items()}
+    return named.get("", named)
+
+
+def _same(cells: Tensor, others: Tensor | None) -> bool:
+    return others is not None and torch.equal(cells, others)
+
+
+def differs(got: Tensor, wanted: Tensor, dtype: torch.dtype = torch.float64) -> bool:
+    """Whether `got` is not `wanted`, to within the rounding of `dtype`."""
+    tolerance = 1e-9 if dtype == torch.float64 else 1e-3
     error = (got.double() - wanted).abs()
     return not (error <= tolerance * (1 + wanted.abs().max())).all()

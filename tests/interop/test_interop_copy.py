@@ -1,5 +1,6 @@
 """`copy_weights` keeps the function the same, or refuses."""
 
+import sys
 from functools import cache
 
 import pytest
@@ -133,6 +134,22 @@ def test_factors_and_exponents_are_kept_as_they_are():
     target = build(**FACTORS | POWERS, layout="channels-first")
     copy_weights(source, target)
     torch.testing.assert_close(target.state_dict(), source.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("storage", ["packed", "sparse"])
+def test_a_dense_layer_into_another_storage(storage):
+    source, target = build(**SUBSET | FIXED), build(**SUM, storage=storage)
+    copy_weights(source, target)
+    stored = (torch.rand(4, 4) < 0.5) | (storage == "packed")
+    cells = [stored.nonzero().T] * (storage == "sparse")
+    packing = sys.modules[type(target).__module__].Packing([4], *cells)
+    x = torch.randn(4, 4, 2, dtype=torch.float64) * stored[..., None]
+    torch.testing.assert_close(target(x[stored], packing), source(x)[stored])
+
+
+def test_no_size_turns_a_sparse_mean_into_a_sparse_sum():
+    with pytest.raises(PermeqError, match="number of stored cells"):
+        copy_weights(build(storage="sparse"), build(**SUM, storage="sparse"), n=4)
 
 
 def test_exponents_of_0_need_none_in_the_target():

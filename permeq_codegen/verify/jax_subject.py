@@ -1,0 +1,102 @@
+"""A JAX file, made to look like a PyTorch layer. Needs jax."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from types import SimpleNamespace
+from typing import Any
+
+import jax
+import numpy
+import torch
+from torch import Tensor, nn
+
+from ..core.signature_text import read_biases, read_ops
+from ..spec.layer import LayerSpec
+from .batch import Case
+from .definition import Definition
+from .subject import Subject, bare
+
+
+@dataclass(frozen=True)
+class Jax(Subject):
+    """It has no class to state its options, so they come from its header."""
+
+    spec: LayerSpec
+    compiled: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, module: Any, spec: LayerSpec) -> "Jax":
+        names = {"op_names": tuple(module.OPS), "bias_patterns": module.BIAS_PATTERNS}
+        return cls(
+            module, SimpleNamespace(__name__="JAX", layout=spec.layout, **names), spec
+        )
+
+    @cached_property
+    def definition(self) -> Definition:
+        selection, signature = self.spec.selection, self.spec.selection.signature
+        return Definition(
+            signature,
+            read_ops(self.cls.op_names, signature),
+            read_biases(self.cls.bias_patterns, signature),
+            distinct=selection.basis == "orbit",
+            symmetric=selection.symmetric,
+            factorized=self.spec.factorized,
+            exponents=self.spec.exponents,
+        )
+
+    def build(self, case: Case) -> nn.Module:
+        reads, writes = map(bare, case.widths(self.definition.signature))
+        init = self.module.init
+        shapes = jax.eval_shape(
+            lambda: init(jax.random.key(0), reads, writes, case.bias)
+        )
+        layer = nn.Module()
+        for name, own in shapes.items():
+            setattr(layer, name, nn.Parameter(torch.zeros(own.shape, dtype=case.dtype)))
+
+        def forward(x: Any, mask: Any = None, **sizes: Any) -> Any:
+            static = self.settings(case) | sizes
+            apply = jax.jit(partial(self.module.apply, **static))
+            apply = self.compiled.setdefault(repr(static), apply)
+            mask = jax.tree.map(Tensor.numpy, mask)
+            params = dict(layer.named_parameters())
+            return _call(partial(apply, mask=mask), params, x)
+
+        layer.forward = forward
+        return layer
+
+    def function(self, name: str) -> Any:
+        op = super().function(name)
+        return lambda x, **options: _call(partial(op, **options), x)
+
+
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function` on nested PyTorch tensors, with JAX's gradients."""
+    leaves, structure = jax.tree.flatten(arguments)
+    results = []
+
+    def flat(*arrays: Any) -> list[Any]:
+        ys, result = jax.tree.flatten(function(*structure.unflatten(arrays)))
+        results.append(result)
+        return ys
+
+    training = torch.is_grad_enabled() and any(leaf.requires_grad for leaf in leaves)
+    apply: Callable[..., Any] = _ThroughJax.apply
+    ys = apply(flat, training, *leaves)
+    return results[0].unflatten(ys)
+
+
+class _ThroughJax(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, flat: Any, training: bool, *leaves: Tensor) -> Any:
+        with jax.enable_x64(True):
+            arrays = [jax.numpy.asarray(leaf.detach().numpy()) for leaf in leaves]
+            ys, ctx.pull = jax.vjp(flat, *arrays) if training else (flat(*arrays), None)
+        return tuple(torch.from_numpy(numpy.array(y)) for y in ys)
+
+    @staticmethod
+    def backward(ctx: Any, *dys: Tensor) -> Any:
+        with jax.enable_x64(True):
+            found = ctx.pull([jax.numpy.asarray(dy.numpy()) for dy in dys])
+        return None, None, *(torch.from_numpy(numpy.array(own)) for own in found)
