@@ -108,8 +108,9 @@ def check_kernels(subject: Subject) -> str:
                 "PyTorch only; the layer's warning says why"
             )
         with _calls() as names:
-            for y in trial.run(trial.inputs()).values():
-                y.sum().backward(retain_graph=True)
+            torch.autograd.backward(
+                [y.sum() for y in trial.run(trial.inputs()).values()]
+            )
         if any(name.endswith("_schedule") for name in names):
             raise Failure(f"uses_native is True, but the PyTorch path ran ({case})")
     return "the C++ kernels ran, forward and backward, in float64 and float32"

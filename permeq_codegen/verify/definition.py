@@ -44,7 +44,8 @@ class Definition:
 
     def shapes(self, case: Case) -> dict[str, list[int]]:
         """The state dict."""
-        (reads, writes), found = case.widths(self.signature), {}
+        reads, writes = case.widths(self.signature)
+        found: dict[str, list[int]] = {}
         for pair, ops in self.ops.items():
             matrix = [reads[pair.source], writes[pair.target]]
             own = {"weight": [len(ops), *matrix]}
@@ -163,7 +164,8 @@ class Definition:
         cells: int = _OTHER_PASSES * sum(n**tensor.order for tensor in tensors)
         for term in self.terms:
             cells += n**term.op.k1 + n**term.op.k2
-            cells += self.distinct and prod(perm(n, k) for k in _letters(term))
+            if self.distinct:
+                cells += prod(perm(n, k) for k in _letters(term))
         return cells
 
     def size(self) -> int:
@@ -225,6 +227,8 @@ def _coverage(
         return bits
 
     asked = agreements(torch.tensor([bias.outputs for bias in biases]))
-    found, kinds = agreements(_assignments(axes, False)).unique(return_inverse=True)
+    found, kinds = torch.unique(
+        agreements(_assignments(axes, False)), return_inverse=True
+    )
     covered = (found[:, None] if distinct else found[:, None] & asked) == asked
     return kinds.view([size for _, size in axes]), covered.nonzero(as_tuple=True)

@@ -77,14 +77,14 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     results = []
 
     def flat(*arrays: Any) -> list[Any]:
-        ys, result = jax.tree.flatten(function(*structure.unflatten(arrays)))
+        ys, result = jax.tree.flatten(function(*jax.tree.unflatten(structure, arrays)))
         results.append(result)
         return ys
 
     training = torch.is_grad_enabled() and any(leaf.requires_grad for leaf in leaves)
     apply: Callable[..., Any] = _ThroughJax.apply
     ys = apply(flat, training, *leaves)
-    return results[0].unflatten(ys)
+    return jax.tree.unflatten(results[0], ys)
 
 
 class _ThroughJax(torch.autograd.Function):

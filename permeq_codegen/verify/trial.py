@@ -64,7 +64,7 @@ class Trial:
         along = {tensor: torch.randn_like(y) for tensor, y in wanted.items()}
         theirs, ours = (_gradients(y, along, tensors) for y in (got, wanted))
         pairs = zip(names, theirs, ours, strict=True)
-        if wrong := [name for name, *own in pairs if differs(*own, self.case.dtype)]:
+        if wrong := [name for name, a, b in pairs if differs(a, b, self.case.dtype)]:
             raise Failure(
                 f"{self.method} has a wrong gradient for {some(wrong)} ({self.case})"
             )

@@ -324,6 +324,18 @@ def test_it_says_when_the_kernels_did_not_run(verify, monkeypatch, tmp_path):
     assert result.output.endswith("not tested: kernels; all other checks passed\n")
 
 
+def test_a_jax_file_and_a_fault_in_its_gradients(verify):
+    text = source(1, 0, backend="jax", exponents=True)
+    result = verify(text)
+    assert result.exit_code == 0 and "JAX, 1->0" in result.output, result.output
+    text += (
+        "def apply(params, x, original=apply, **given):\n"
+        "    frozen = {'exponent': jax.lax.stop_gradient(params['exponent'])}\n"
+        "    return original(params | frozen, x, **given)\n"
+    )
+    assert "gradient for exponent (" in failures(verify(text))["fast path"]
+
+
 @pytest.mark.parametrize("tail", ["def (", "import absent_module", "raise SystemExit"])
 def test_a_file_that_no_longer_imports_fails(verify, tail):
     assert failures(verify(committed("permeq_1to1") + tail)).keys() == {"interface"}
