@@ -12,7 +12,7 @@ from itertools import permutations
 
 from ..core.signature import Sets
 from .flattening import Flattened
-from .flows import Array, Cell, Flow, Matrix, Product
+from .flows import Array, Cell, Flow, Matrix, Product, Role
 
 
 @dataclass(frozen=True)
@@ -118,8 +118,10 @@ def _connected(flows: Iterable[Flow]) -> list[list[Flow]]:
 
 
 def _block(flows: Sequence[Flow]) -> Block:
-    counts = Counter(flows[0].target.array.sets)
-    sets = tuple(sorted(counts.elements(), key=lambda name: (counts[name], name)))
+    # The loops follow an output's own axis order where they can.
+    targets = (flow.target.array for flow in flows)
+    counts = Counter(max(targets, key=lambda array: array.role is Role.GIVEN).sets)
+    sets = tuple(sorted(counts.elements(), key=counts.__getitem__))
 
     def upright(array: Array) -> Cell:
         own = array.sets

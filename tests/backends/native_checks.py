@@ -1,8 +1,6 @@
-"""What the tests of the C++ kernels share. As a script, it is the sanitizers' run."""
+"""What the tests of the C++ kernels share."""
 
 import math
-import os
-import random
 import shutil
 from collections import Counter
 from contextlib import contextmanager
@@ -11,7 +9,8 @@ from unittest import mock
 import oracle
 import pytest
 import torch
-from layers import assert_same, make_for, on_dicts, samples_for
+from layers import assert_same, on_dicts, samples_for
+from ragged import Batch
 
 needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="no C++ compiler")
 
@@ -116,24 +115,12 @@ def on_schedule(layer):
     return run
 
 
-def random_shapes():
-    random.seed(0)
-    signature = "t[n,n,n], r[n,m], g[] -> u[n,n,n], v[m,n]"
-    channels = {"t": 3, "r": 9, "g": 1}, {"u": 2, "v": 17}
-    small = make_for(signature, channels, native=True)
-    grown = {"settings": {"typical_n": 3}, "exponents": True, "native": True}
-    wide = make_for("[n,n] -> [n,n]", (211, 197), **grown)
-    with torch.no_grad():
-        wide.exponent.mul_(0.1)
-    with threads(3):
-        for layer, sizes in [(small, [0, 1, 2, 5, 18]), (wide, [0, 1, 6])]:
-            for n in sizes:
-                for masked in (), ("n", "m"):
-                    shape = {"n": n, "m": random.choice([0, 1, 4])}
-                    batch = random.choice([0, 1, 2]) if n < 2 else 2
-                    check(layer, shape, batch, masked, on_schedule(layer), 1e-8)
-    print("checked with", os.environ["CXX"])
-
-
-if __name__ == "__main__":
-    random_shapes()
+def check_packed(layer, sizes, run=None):
+    batch = Batch(layer, sizes)
+    with kernel_calls(layer) as calls:
+        y = batch.result(run)
+        found = batch.with_gradients(y)
+    filled = all(part.numel() for part in y.values())
+    assert calls == Counter(forward=1, backward=int(filled)), calls
+    assert layer.uses_native(batch.x.get("", batch.x))
+    assert_same(found, batch.with_gradients(batch.expected()))

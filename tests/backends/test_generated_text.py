@@ -31,6 +31,9 @@ OPTIONS = [
     (None, None, {**MOLECULE, "basis": "orbit", "factorized": True}),
     (None, None, {**MOLECULE, "symmetric": "both", "layout": "channels-first"}),
     (None, None, {"signature": "[] -> rating[user,item], liking[item]", "tuned": True}),
+    (None, None, {**MOLECULE, "native": True, "storage": "packed"}),
+    (2, 1, {"native": True, **PUBLISHED}),
+    (0, 1, {"native": True}),
 ]
 # Each file is written at one of these.
 WIDTHS = [88, 79, 120]

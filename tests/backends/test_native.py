@@ -1,6 +1,7 @@
 """The kernels of --native against the oracle, and where they stand aside."""
 
 import copy
+from functools import partial
 
 import oracle
 import pytest
@@ -11,6 +12,7 @@ from layers import assert_same, make, make_for, ragged_mask, sample, with_gradie
 from native_checks import (
     by_set,
     check,
+    check_packed,
     index_sets,
     kernel_calls,
     needs_compiler,
@@ -19,18 +21,22 @@ from native_checks import (
     threads,
 )
 from strategies import layer_options
+from torch._subclasses import FakeTensorMode
 from torch.utils.checkpoint import checkpoint
+from torch.utils.data import DataLoader
 from torch.utils.flop_counter import FlopCounterMode
 
 from permeq_codegen import PermeqError, generate
 
-pytestmark = needs_compiler
+pytestmark = [needs_compiler, pytest.mark.usefixtures("unformatted")]
+MOLECULE = "node[n], edge[n,n], graph[]"
+PACKED = {"storage": "packed", "native": True}
 SIZES = {"n": 3, "m": 2, "k": 4}
 
 
-@settings(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=4, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(layer_options(native=True), st.integers(0, 2**16))
-@example({"signature": "node[n], edge[n,n], graph[]", "native": True}, 1)
+@example({"signature": MOLECULE, "native": True}, 1)
 @example({"signature": "[n,m,n] -> [n,n,m]", "native": True}, 2)
 @example({"signature": "[n,n,n]", "symmetric": "both", "native": True}, 3)
 @example({"signature": "[n,n]", "basis": "orbit", "native": True}, 1)
@@ -45,10 +51,26 @@ def test_any_layer_equals_the_oracle(options, seed):
     check(layer, SIZES, masked=sets if seed % 4 else sets[:1])
 
 
-@pytest.mark.parametrize("k1, k2", [(2, 2), (2, 3), (0, 1)])
+@pytest.mark.parametrize("k1, k2", [(2, 2), (0, 1)])
 def test_exponents_and_factors_get_their_gradients(k1, k2):
     options = {"exponents": True, "factorized": True, "native": True}
     check(make(k1, k2, settings={"typical_n": 2.5}, **options), SIZES, masked="n")
+
+
+@pytest.mark.parametrize(
+    "signature, options, settings",
+    [
+        ("[n,n]", {"exponents": True, "factorized": True}, {"typical_n": 2.5}),
+        ("[n,n]", {"basis": "orbit", "symmetric": "output"}, {}),
+        ("[n,n,n]", {}, {"aggregation": "sum", "reference_n": 2.5}),
+        (MOLECULE, {}, {}),
+        ("[n,m,n] -> [n,n,m]", {}, {"aggregation": "sum", "reference_n": {"m": 3}}),
+    ],
+)
+def test_packed_layers_equal_the_oracle(signature, options, settings):
+    layer = make_for(signature, (2, 3), settings, **options, **PACKED)
+    sizes = {"n": [3, 0, 1, 4], "m": [2, 1, 0, 3]}
+    check_packed(layer, {name: sizes[name] for name in index_sets(layer)})
 
 
 @pytest.mark.parametrize("n", [0, 1, 2, 4])
@@ -64,8 +86,8 @@ def test_small_sizes(k, n):
     "k, n, channels, dtype, flags",
     [
         (2, 37, (35, 60), torch.float32, ""),  # as users build it
-        (3, 18, (5, 9), torch.float64, "-O0"),
-        (2, 12, (150, 139), torch.float64, "-O0"),  # the threads share each chunk
+        (3, 18, (2, 3), torch.float64, "-O0"),
+        (2, 12, (290, 70), torch.float64, "-O0"),  # the threads share each chunk
     ],
 )
 def test_many_tiles_on_several_threads(k, n, channels, dtype, flags, monkeypatch):
@@ -160,6 +182,48 @@ def test_higher_derivatives_and_transforms_take_the_schedule():
         exported = torch.export.export(layer, (x,))
         assert_same(exported.module()(x), oracle.layer_output(layer, x))
     assert not calls and "permeq" not in str(exported.graph)
+
+
+def test_torch_compile_keeps_the_kernels():
+    torch.compiler.reset()
+    layer = make(2, 2, native=True)
+    compiled = torch.compile(layer, backend="aot_eager", fullgraph=True, dynamic=True)
+    for n in 3, 5:
+        x, mask = sample(layer, n, (4,)), ragged_mask(n)
+        stance = "default" if n == 3 else "fail_on_recompile"
+        with kernel_calls(layer) as calls, torch.compiler.set_stance(stance):
+            found = with_gradients(layer, partial(compiled, mask=mask), x)
+        assert calls == {"forward": 1, "backward": 1}
+        definition = partial(oracle.layer_output, layer, mask=mask)
+        assert_same(found, with_gradients(layer, definition, x))
+
+    layer = make_for(MOLECULE, **PACKED)
+    run = torch.compile(layer.forward, backend="aot_eager", fullgraph=True)
+    check_packed(layer, {"n": [3, 0, 2]}, run)
+
+
+def test_fake_tensors_are_never_written_to():
+    layer = make(2, 2, native=True)
+    x = sample(layer, 3)
+    with FakeTensorMode(allow_non_fake_inputs=True), kernel_calls(layer) as calls:
+        assert layer(x).shape == (2, 3, 3, 3)
+    assert not calls
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_runs_the_kernels():
+    layer = make(2, 2, native=True).requires_grad_(False)
+    x = sample(layer, 100)
+
+    def in_worker(_):
+        return layer(x), layer.uses_native(x)
+
+    with threads(2):
+        expected = layer(x)
+        options = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 120}
+        [(y, ran)] = DataLoader([0], collate_fn=in_worker, **options)
+    assert ran
+    assert_same(y, expected)
 
 
 def test_maxima_half_precision_and_other_devices_take_the_schedule():

@@ -37,7 +37,7 @@ def group_struct(degree: int) -> list[str]:
         f"// The permutations of {degree} axes, and their Fourier basis.",
         f"struct {group_name(degree)} {{",
         f"  static constexpr int degree = {degree}, size = {len(elements)};",
-        "  static constexpr int permutations[size][degree] = {",
+        "  static constexpr int permutations[size][kMaxOrder] = {",
         f"      {braces(elements)[1:-1]}}};",
         f"  static constexpr int dimensions[] = {braces(dimensions)};",
         *(root if degree > 2 else []),

@@ -142,8 +142,8 @@ class _Printer:
 
     def sum(self, one: Sum) -> list[str]:
         last = len(one.target.sets)
-        contiguous = one.term.factors[0].index[-1:] == (last,)
-        call = f"share.sum<{'kAlong' if contiguous else 'kAcross'}>"
+        down = last and one.term.factors[0].index[:1] == (last,)
+        call = f"share.sum<{'kDown' if down else 'kAlong'}>"
         head = f"{call}({one.target.name}, {_set(one.over)}, "
         return [
             *_wrapped(head + _lambda(last + 1).replace(" ", "~")),

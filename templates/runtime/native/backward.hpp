@@ -26,22 +26,36 @@ struct Gram {
              tiles<rest, c.last_vectors, 1, ARow, BRow, c.width>}};
   }
 
+  // A band of a's columns stays in the second cache, and a piece of b in the first.
   void operator()(Range strips, Index rows, const Real* a, const Real* b, Real* c,
-                  bool add) const {
-    constexpr Index most = 96;
-    const Index parts = (rows + most - 1) / most, step = (rows + parts - 1) / parts;
-    const Index count = shape.height / tile_rows, done = count * tile_rows;
-    for (Index strip = strips.first; strip < strips.last; strip++)
-      for (Index row = 0; row < rows; row += step) {
-        const Tiles* run = strip + 1 < shape.count ? whole : last;
-        const Index depth = std::min(step, rows - row);
-        const Real* left = a + row * a_row;
-        const Real* right = b + row * b_row + strip * shape.width;
-        Real* out = c + strip * shape.strip_size;
-        run[0](count, depth, left, right, out, add || row);
-        if (done < shape.height)
-          run[1](1, depth, left + done, right, out + done * shape.width, add || row);
-      }
+                  bool add, Prefetcher* cells) const {
+    const Index band = round_up(even_step(shape.height, 264), tile_rows);
+    const Index step = even_step(rows, 96);
+    Prefetcher own;
+    for (Index k = 0; k < shape.height; k += band)
+      for (Index strip = strips.first; strip < strips.last; strip++)
+        for (Index row = 0; row < rows; row += step) {
+          const Index height = std::min(band, shape.height - k);
+          const Index count = height / tile_rows, done = count * tile_rows;
+          const Index depth = std::min(step, rows - row);
+          const Real* left = a + row * a_row + k;
+          const Real* right = b + row * b_row + strip * shape.width;
+          Real* out = c + shape.at(strip, k);
+          if (!cells) {
+            own.clear();
+            if (row == 0) own.add(out, 1, 0, height * shape.width);
+            const Real* next = b + (strip + 1) * shape.width;
+            if (row + step < rows) next = right + step * b_row;
+            own.add(next, step, b_row, shape.width);
+            own.spread(height * depth * shape.tile_vectors * 3 / 4);
+          }
+          const Tiles* run = strip + 1 < shape.count ? whole : last;
+          Prefetcher& ahead = cells ? *cells : own;
+          run[0](count, depth, left, right, out, add || row, ahead);
+          if (done < height)
+            run[1](1, depth, left + done, right, out + done * shape.width, add || row,
+                   ahead);
+        }
   }
 };
 
@@ -101,7 +115,7 @@ __attribute__((noinline)) inline void mix_back(const Mixer& mixer, const Gram& g
   if (plan.cells.rows == 0 || gram.shape.last_vectors < gram.shape.tile_vectors)
     std::fill_n(sums, plan.crews * sums_size, Real(0));  // no tile will write it all
 
-  plan.sweep([&](Index crew, Range chunk) {
+  plan.sweep(2, [&](Index crew, Range chunk, Prefetcher* ahead) {
     Real* scratch = plan.scratch + crew * plan.scratch_size;
     const Panel out{plan, chunk, mixer.results.stride, scratch};
     const Panel in{plan, chunk, mixer.operands.stride, out.end()};
@@ -117,7 +131,7 @@ __attribute__((noinline)) inline void mix_back(const Mixer& mixer, const Gram& g
         mixer.group.terms([&](Fourier::Term term) {
           gram(strips, chunk.count(), in.plane(term.operand), out.plane(term.result),
                sums + crew * sums_size + term.weight * gram.shape.size,
-               later || term.a > 0);
+               later || term.a > 0, ahead);
         });
       });
     if (!call.input_gradients) return;
@@ -125,7 +139,7 @@ __attribute__((noinline)) inline void mix_back(const Mixer& mixer, const Gram& g
       mixer.group.terms([&](Fourier::Term term) {  // `in` now takes the gradients
         multiply(strips, chunk.count(), out.plane(term.result),
                  packed + term.weight * multiply.shape.size, in.plane(term.operand),
-                 term.b > 0);
+                 term.b > 0, ahead);
       });
     });
     plan.share(chunk, [&](Range own) { in.scatter(own, write); });

@@ -50,12 +50,10 @@ auto images(const Body& body) {
     cells.runs(own, [&](Index row, Index s, const At& at, Index length) {
 #pragma GCC unroll 2
       for (int g = 0; g < Group::size; g++) {
-        constexpr int fixed = Order - Group::degree;
         At image{}, step{};
 #pragma GCC unroll 3
         for (int axis = 0; axis < Order; axis++) {
-          const int from =
-              axis < fixed ? axis : fixed + Group::permutations[g][axis - fixed];
+          const int from = Fourier::of<Group>().source(g, axis, Order);
           image[axis] = at[from];
           step[axis] = from == Order - 1;
         }
@@ -146,37 +144,73 @@ struct Mixer {
 struct Plan {
   const Mixer& mixer;
   Cells cells;
-  Index crews, crew_size, chunk_rows, scratch_size;
+  Index weight_bytes, crews, crew_size, chunk_rows, scratch_size;
+  bool large;
+  const Storage* tensors[6];  // those of the caller's that have this block's shape
+  int tensors_count = 0;
   Real* scratch;
 
   __attribute__((noinline)) Plan(const Mixer& of, const Strips& shape)
       : mixer(of), cells(of.call, of.axes, of.group.degree) {
     const Index planes = of.group.size, number = sizeof(Real);
-    const Index weight_bytes = planes * shape.size * number;
+    weight_bytes = planes * shape.size * number;
     const Index row_size = planes * (of.operands.stride + of.results.stride);
     const Index tasks = of.call.tasks(cells.rows * weight_bytes / kVectorBytes / 4);
-    const bool large = weight_bytes > 600000;
+    large = weight_bytes > 600000;
     crews = large ? 1 : std::clamp<Index>(cells.rows, 1, tasks);
     crew_size = large ? tasks : 1;
-    const Index cached =
-        std::max<Index>(36000 / (row_size * number) / kRowStep, 1) * kRowStep;
+    const Index cached =  // about as many rows as the first cache holds
+        std::max<Index>(60000 / (row_size * number) / kRowStep, 1) * kRowStep;
     const Index most = large ? 384 : weight_bytes > 16384 ? 96 : cached;
-    const Index own = cells.rows / crews + 1, chunks = (own + most - 1) / most;
-    chunk_rows = round_up((own + chunks - 1) / chunks, kRowStep);
+    const Index own = cells.rows / crews + 1;
+    chunk_rows = round_up(even_step(own, most), kRowStep);
     const Index room = std::min(most, round_up(own, kRowStep));  // never less for more
     scratch_size = room * row_size + 2 * planes * kLanes;
     scratch = of.call.memory.take<Real>(crews * scratch_size);
+    for (const Storage* own = of.call.given; own; own = own->earlier)
+      if (of.axes.order > 1 && own->data && own->axes == of.axes && tensors_count < 6)
+        tensors[tensors_count++] = own;
   }
 
   Range rows(Index crew) const { return Range{0, cells.rows}.part(crew, crews); }
 
-  // body(crew, chunk) for every chunk.
-  void sweep(Function<Index, Range> body) const {
+  // body(crew, chunk, ahead) for every chunk, which it multiplies `passes` times. With
+  // small weights, it is to fetch the next chunk's cells meanwhile.
+  __attribute__((noinline)) void sweep(Index passes,
+                                       Function<Index, Range, Prefetcher*> body) const {
     mixer.call.parallel(crews, [&](Index crew) {
       const Range own = rows(crew);
-      for (Index row = own.first; row < own.last; row += chunk_rows)
-        body(crew, {row, std::min(own.last, row + chunk_rows)});
+      Prefetcher ahead;
+      for (Index row = own.first; row < own.last; row += chunk_rows) {
+        const Index end = std::min(own.last, row + chunk_rows);
+        ahead.clear();
+        if (!large) list({end, std::min(own.last, end + chunk_rows)}, ahead);
+        ahead.spread(passes * chunk_rows * weight_bytes / kVectorBytes);
+        body(crew, {row, end}, large ? nullptr : &ahead);
+      }
     });
+  }
+
+  // Lists these rows of `tensors`. With holes in a mask, it may be a little off.
+  void list(Range next, Prefetcher& ahead) const {
+    const Axes& axes = mixer.axes;
+    if (tensors_count)
+      cells.runs(next, [&](Index, Index s, const At& at, Index length) {
+        for (int g = 0; g < mixer.group.size; g++) {
+          Index cell = 0, stride = 0;
+          for (int axis = 0; axis < axes.order; axis++) {
+            const Set& set = *axes.sets[axis];
+            const int from = mixer.group.source(g, axis, axes.order);
+            cell = cell * set.extent[s] + set.place(s, at[from]);
+            stride = stride * set.extent[s] + (from == axes.order - 1);
+          }
+          for (int t = 0; t < tensors_count; t++) {
+            const Index width = tensors[t]->channels;
+            ahead.add(tensors[t]->data + (tensors[t]->start[s] + cell) * width, length,
+                      stride * width, width);
+          }
+        }
+      });
   }
 
   void share(Range all, Function<Range> body) const {
@@ -217,7 +251,7 @@ __attribute__((noinline)) inline void mix(const Mixer& mixer, const Multiply& mu
   const Strips& shape = multiply.shape;
   const Real* packed = mixer.pack(shape, false);
   const Plan plan(mixer, shape);
-  plan.sweep([&](Index crew, Range chunk) {
+  plan.sweep(1, [&](Index crew, Range chunk, Prefetcher* ahead) {
     Real* scratch = plan.scratch + crew * plan.scratch_size;
     const Panel in{plan, chunk, mixer.operands.stride, scratch};
     const Panel out{plan, chunk, mixer.results.stride, in.end()};
@@ -225,7 +259,8 @@ __attribute__((noinline)) inline void mix(const Mixer& mixer, const Multiply& mu
     plan.share({0, shape.count}, [&](Range strips) {
       mixer.group.terms([&](Fourier::Term term) {
         multiply(strips, chunk.count(), in.plane(term.operand),
-                 packed + term.weight * shape.size, out.plane(term.result), term.m > 0);
+                 packed + term.weight * shape.size, out.plane(term.result), term.m > 0,
+                 ahead);
       });
     });
     plan.share(chunk, [&](Range own) { out.scatter(own, write); });

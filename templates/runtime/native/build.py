@@ -25,12 +25,9 @@ def _compiled(source: str) -> ctypes.CDLL | None:
         cause = getattr(error, "strerror", None) or type(error).__name__
         if cause not in _warned:
             _warned.add(cause)
-            warnings.warn(
-                f"The native kernels could not be built with {compiler!r}, so the "
-                f"layer runs in plain PyTorch: {error}",
-                RuntimeWarning,
-                stacklevel=2,
-            )
+            message = f"The native kernels could not be built with {compiler!r}, "
+            message += f"so the layer runs in plain PyTorch: {error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
         return None
 
 
@@ -53,7 +50,8 @@ def _load_or_build(source: str, command: list[str]) -> ctypes.CDLL:
     folder = _cache_folder()
     for path in folder.glob(f"{key}-*.so"):
         with contextlib.suppress(OSError):  # a damaged entry is built again
-            if path.stem == f"{key}-{_digest(path.read_bytes())}" and _is_ours(path):
+            intact = path.stem == f"{key}-{_digest(path.read_bytes())}"
+            if intact and _is_ours(path):
                 return ctypes.CDLL(str(path))
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         Path(scratch, "kernels.cpp").write_text(source, encoding="utf-8")

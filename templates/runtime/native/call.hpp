@@ -12,9 +12,7 @@ class Memory {
  public:
   Memory() = default;
   Memory(const Memory&) = delete;
-  ~Memory() {
-    for (Buffer& buffer : buffers_) ::operator delete(buffer.data, kAlignment);
-  }
+  ~Memory() { trim(0); }
 
   template <class T>
   T* take(Index count) {
@@ -25,6 +23,14 @@ class Memory {
     Index total = 0;
     for (const Buffer& buffer : buffers_) total += buffer.bytes;
     return total;
+  }
+
+  // Gives everything back, and frees all but `most` bytes of it.
+  void trim(Index most) {
+    used = 0;
+    for (Buffer& buffer : buffers_)
+      if (buffer.bytes < most) most -= buffer.bytes;
+      else buffer.free();
   }
 
   // Gives back what was taken during its life.
@@ -40,15 +46,19 @@ class Memory {
  private:
   struct Buffer {
     void* data = nullptr;
-    Index bytes = -1;
+    Index bytes = 0;
+
+    void free() {
+      ::operator delete(data, kAlignment);
+      *this = {};
+    }
   };
 
   __attribute__((noinline)) void* take_bytes(Index bytes) {
     if (used == buffers_.size()) buffers_.emplace_back();
     Buffer& buffer = buffers_[used++];
-    if (buffer.bytes < bytes) {
-      ::operator delete(buffer.data, kAlignment);
-      buffer = {};
+    if (buffer.bytes < bytes || !buffer.data) {
+      buffer.free();
       buffer = {::operator new(bytes, kAlignment), bytes};
       advise(buffer.data, bytes);
     }
@@ -99,6 +109,8 @@ class Function {
   void (*run_)(const void*, Arguments...);
 };
 
+struct Storage;
+
 struct Call {
   // GOMP_parallel, from the OpenMP runtime that the process already has.
   using Fork = void (*)(void (*)(void*), void*, unsigned, unsigned);
@@ -115,6 +127,7 @@ struct Call {
   bool input_gradients = false, weight_gradients = false;
   Memory* packed = nullptr;  // if the weights never change, they are packed once, here
   bool packed_already = false;
+  const Storage* given = nullptr;  // the last of the caller's tensors
 
   // The next argument, which is to hold `count` numbers.
   Real* next(Index count) {

@@ -1,5 +1,7 @@
 """Handing tensors to the compiled kernels. exports.hpp is the other side."""
 
+from __future__ import annotations
+
 import ctypes
 import enum
 import functools
@@ -19,8 +21,8 @@ _IMPORTED_BY = os.getpid()
 _Entry = Callable[[bytes, bytes, bytes], int]
 _ENTRY_SOURCE = """
 extern "C" __attribute__((visibility("default"))) Index run(
-    const Request* request, const SetArgument* sets, const Argument* tensors) {{
-  return serve<Kernels<{channels}>>(*request, sets, tensors);
+    const Request* request, const SetArgument* sets, const Argument* given) {{
+  return serve<Kernels<{channels}>>(*request, sets, given);
 }}"""
 
 
@@ -42,7 +44,7 @@ def _entry(source: str, dtype: torch.dtype, channels: Sequence[int]) -> _Entry |
 @functools.cache
 def _openmp() -> int:
     """GOMP_parallel in PyTorch's own OpenMP runtime, or 0."""
-    fork = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    fork: Any = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
     return ctypes.cast(fork, ctypes.c_void_p).value or 0
 
 
@@ -102,7 +104,7 @@ class _Operands(NamedTuple):
     growth: Sequence[Tensor]
 
     @staticmethod
-    def of(tensors: Sequence[Any], counts: Sequence[int]) -> "_Operands":
+    def of(tensors: Sequence[Any], counts: Sequence[int]) -> _Operands:
         """From one list, given how many are inputs, weights and biases."""
         a, b, c = itertools.accumulate(counts)
         return _Operands(tensors[:a], tensors[a:b], tensors[b:c], tensors[c:])

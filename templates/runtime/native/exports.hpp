@@ -32,12 +32,19 @@ struct Request {
 
 constexpr Index kNoMemory = -1, kMisfit = -2;
 
-// Returns the size of `kept` if asked, or else the bytes of scratch memory that it
-// took.
+// Each calling thread keeps so much scratch memory, to save faulting it in again.
+#ifndef PERMEQ_KEPT_BYTES
+#define PERMEQ_KEPT_BYTES (32 << 20)
+#endif
+
+// Returns the size of `kept` if asked, or else the bytes of its scratch memory.
 template <class Kernels>
 Index serve(const Request& request, const SetArgument* sets,
             const Argument* tensors) try {
-  Memory memory;
+  static thread_local Memory memory;
+  struct Trim {
+    ~Trim() { memory.trim(PERMEQ_KEPT_BYTES); }
+  } trim;
   memory.advise = ask_for_huge_pages;
   Call call{memory, request.samples, sets, tensors, request.fork, request.threads};
   call.keeps = request.job == Job::kKeptSize || request.kept.bytes >= 0;

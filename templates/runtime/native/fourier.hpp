@@ -9,7 +9,7 @@
 // irreducible representation, and a column for each permutation.
 struct Identity {
   static constexpr int degree = 0, size = 1;
-  static constexpr int permutations[1][1] = {{0}};
+  static constexpr int permutations[1][kMaxOrder] = {};
   static constexpr int dimensions[1] = {1};
   static constexpr double irreps[1][1] = {{1}};
 };
@@ -45,12 +45,19 @@ void transform(Real* data, Index plane, Index size) {
 struct Fourier {
   int degree, size;
   const int* dimensions;
+  const int (*permutations)[kMaxOrder];
   void (*into)(Real*, Index, Index), (*back)(Real*, Index, Index);
 
   template <class Group>
   static constexpr Fourier of() {
-    return {Group::degree, Group::size, Group::dimensions, transform<Group, false>,
-            transform<Group, true>};
+    return {Group::degree,       Group::size,             Group::dimensions,
+            Group::permutations, transform<Group, false>, transform<Group, true>};
+  }
+
+  // The axis of a cell that becomes this one in its mirror image under g.
+  constexpr int source(int g, int axis, int order) const {
+    const int fixed = order - degree;
+    return axis < fixed ? axis : fixed + permutations[g][axis - fixed];
   }
 
   // In each irrep, result[a, b] is the sum over m of operand[a, m] weight[b, m].

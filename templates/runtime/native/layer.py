@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from ..tuned.eager import _in_dispatch_mode, _is_plain_eager
 from ..tuned.stand_in import _flat, _keys, _nested, _Passes, _Tensors
-from .build import _digest
 from .calls import _Batch, _derivatives, _Entry, _entry, _Operands, _sums, _values
 from .operators import _operator, _suit_operators
+
+_Outputs = TypeVar("_Outputs")  # a tensor or a dict of them, as the biases are
 
 
 class _Native:
@@ -36,8 +37,7 @@ class _Native:
         self.keys = [None if "" in own else list(own) for own in self.names]
         self.entries: dict[tuple[Any, ...], Any] = {}
         self.counts = [len(own) for own in self.names]
-        name = f"layer_{_digest(source.encode())}"
-        self.operator = _operator(name, self.counts, self.entry)
+        self.operator = _operator(source, self.counts, self.entry)
 
     def entry(self, dtype: torch.dtype, *channels: int) -> _Entry | None:
         if (dtype, *channels) not in self.entries:
@@ -60,16 +60,19 @@ class _Native:
         return not _in_dispatch_mode() and self.builds(tensors[0].dtype, *channels)
 
     def __call__(
-        self, x: _Tensors, weight: _Tensors, bias: _Tensors, n: Any, *growth: Tensor
-    ) -> Any:
+        self, x: _Tensors, weight: _Tensors, bias: _Outputs, n: Any, *growth: Tensor
+    ) -> _Outputs:
+        y: _Outputs
         tensors = [*_listed(x, self.inputs), *_listed(weight, self.weights)]
         tensors += [*_listed(bias, self.outputs), *growth]
         given, batch = _Operands.of(tensors, self.counts), None
         if _suit_kernels(tensors) and self._fit(given):
             batch = self.batch(tensors[0], n)
-        kind = tensors[0].dtype, *([] if batch is None else given.channels())
+        kind: tuple[Any, ...] = (tensors[0].dtype,)
+        kind += () if batch is None else tuple(given.channels())
         if batch is None or not self.builds(*kind):
-            return self.schedule(x, weight, bias, n, *growth)
+            y = self.schedule(x, weight, bias, n, *growth)
+            return y
         if torch.compiler.is_compiling():
             ys = self._in_graph(tensors, batch)
         elif torch.is_grad_enabled() or _in_dispatch_mode():
@@ -80,7 +83,8 @@ class _Native:
             ys = apply(passes, n, keys, [], *(own.contiguous() for own in tensors))
         else:
             ys = _values(self.entries[kind], batch, _contiguous(*given))
-        return _nested(ys, self.keys[2:])[0]
+        [y] = _nested(ys, self.keys[2:])
+        return y
 
     def _in_graph(self, tensors: list[Tensor], batch: _Batch) -> list[Tensor]:
         samples, extents, places, divisors, cells = batch

@@ -47,7 +47,8 @@ class Cells {
     Index row, sample;
     At at;
   };
-  static constexpr Index kTile = 16;
+
+  Index side() const { return axes_.order - tiled_ > 2 ? 16 : 32; }  // of a tile
 
   __attribute__((noinline)) const Run* find(Index row) const {
     const auto before = [](Index first, const Run& run) { return first < run.row; };
@@ -59,13 +60,13 @@ class Cells {
       return tile(s, 0, corner);
     if (axis > tiled_) corner[axis] = corner[axis - 1];
     for (; corner[axis] < axes_.size(s, axis);
-         corner[axis] += axis < tiled_ ? 1 : kTile)
+         corner[axis] += axis < tiled_ ? 1 : side())
       tiles(s, axis + 1, corner);
   }
 
   __attribute__((noinline)) void tile(Index s, int axis, At at) {
     Index end = axes_.order ? axes_.size(s, axis) : 1;
-    if (axis >= tiled_) end = std::min(end, at[axis] + kTile);
+    if (axis >= tiled_) end = std::min(end, at[axis] + side());
     else if (axis < last_) end = at[axis] + 1;
     if (axis > tiled_) at[axis] = std::max(at[axis], at[axis - 1]);
     if (axis < last_) {
@@ -96,13 +97,15 @@ void each(Call& call, Axes axes, const Body& body) {
   });
 }
 
-enum Direction { kAlong, kAcross };  // how a summed axis lies in memory
+// kDown sums over a tensor's first axis, and kAlong over a later one.
+enum Direction { kAlong, kDown };
 
-// A task's share of one sample: the part `own` of a range [0, whole).
+// A task's share of one sample: the part `own` of a range [0, whole). It is taken in
+// slabs along the first axis, each of which stays in the cache for all the sums.
 struct Share {
   Index s;
   Range own;
-  Index whole;
+  Index whole, slab, slabs;
 
   // into(s, i, ...) = the sum of term(s, i, ..., k) over the entities k of a set.
   template <Direction Lies, int Channels, int Order, Home Lives, class Term>
@@ -110,53 +113,49 @@ struct Share {
            const Term& term) const {
     using Vectors = Cover<Channels>;
     constexpr int lanes = Vectors::lanes;
-    const auto add = [&, sample = s](Real* out, const At& at, Range ks)
-                         __attribute__((flatten)) {
-                           typename Simd<lanes>::Vector total[Vectors::count] = {};
-                           if (ks.first) {
+    const Index sample = s;
+    const auto add = [&](Real* out, const At& at, Range ks) __attribute__((flatten)) {
+      typename Simd<lanes>::Vector total[Vectors::count] = {};
+      if (ks.first) {
 #pragma GCC unroll 16
-                             for (int v = 0; v < Vectors::count; v++)
-                               total[v] = load<lanes>(out + Vectors::start(v));
-                           }
-                           for (Index k = ks.first; k < ks.last; k++) {
-                             const auto value = visit<Order>(term, sample, at, k);
+        for (int v = 0; v < Vectors::count; v++)
+          total[v] = load<lanes>(out + Vectors::start(v));
+      }
+      for (Index k = ks.first; k < ks.last; k++) {
+        const auto value = visit<Order>(term, sample, at, k);
 #pragma GCC unroll 16
-                             for (int v = 0; v < Vectors::count; v++)
-                               total[v] += value.template get<lanes>(Vectors::start(v));
-                           }
+        for (int v = 0; v < Vectors::count; v++)
+          total[v] += value.template get<lanes>(Vectors::start(v));
+      }
 #pragma GCC unroll 16
-                           for (int v = 0; v < Vectors::count; v++)
-                             store<lanes>(out + Vectors::start(v), total[v]);
-                         };
-    sweep(into, over.size[s], Lies, add);
+      for (int v = 0; v < Vectors::count; v++)
+        store<lanes>(out + Vectors::start(v), total[v]);
+    };
+    sweep(into, {0, over.size[s]}, Lies, add);
   }
 
-  // Across memory, a few k at a time go over all the cells.
-  __attribute__((noinline)) void sweep(const Storage& into, Index n, Direction lies,
+  __attribute__((noinline)) void sweep(const Storage& into, Range ks, Direction lies,
                                        Function<Real*, const At&, Range> add) const {
     const Axes& axes = into.axes;
-    const double cells = double(axes.cells(s));
-    const auto cut = [&](Index at) {
-      return Index(double(at) / double(whole) * cells);
-    };
-    const Index first = cut(own.first), last = cut(own.last);
-    if (first == last) return;
-    At start{};
-    for (Index axis = axes.order, rest = first; axis--; rest /= axes.size(s, int(axis)))
-      start[axis] = rest % axes.size(s, int(axis));
-    const Index step = lies == kAlong ? n + 1 : 16;
-    for (Index k = 0; k == 0 || k < n; k += step) {
-      At at = start;
-      for (Index cell = into.start[s] + first; cell < into.start[s] + last; cell++) {
-        add(into.data + cell * into.channels, at, {k, std::min(n, k + step)});
-        for (int axis = axes.order; axis-- && ++at[axis] == axes.size(s, axis);)
-          at[axis] = 0;
-      }
+    const double count = double(axes.cells(s));
+    Range cells{Index(double(own.first) / double(whole) * count),
+                Index(double(own.last) / double(whole) * count)};
+    if (lies == kDown) ks = ks.part(slab, slabs);
+    else cells = cells.part(slab, slabs);
+    if (cells.count() == 0) return;
+    At at{};
+    Index rest = cells.first;
+    for (int axis = axes.order; axis--; rest /= axes.size(s, axis))
+      at[axis] = rest % axes.size(s, axis);
+    for (Index cell = cells.first; cell < cells.last; cell++) {
+      add(into.data + (into.start[s] + cell) * into.channels, at, ks);
+      for (int axis = axes.order; axis-- && ++at[axis] == axes.size(s, axis);)
+        at[axis] = 0;
     }
   }
 };
 
-// body(share) sample by sample, so that one read from memory serves all of its sums.
+// body(share) slab by slab, so that one read from memory serves all of its sums.
 inline void reduce(Call& call, Axes axes, Index channels, Function<Share> body) {
   Index total = 0;
   for (Index s = 0; s < call.samples; s++) total += axes.cells(s) + 1;
@@ -165,7 +164,11 @@ inline void reduce(Call& call, Axes axes, Index channels, Function<Share> body) 
     for (Index s = 0; own.last > 0; s++) {
       const Index whole = axes.cells(s) + 1;
       const Range part{std::max<Index>(own.first, 0), std::min(own.last, whole)};
-      if (part.first < part.last) body({s, part, whole});
+      Index slabs = part.count() * channels / 32768;
+      for (int axis = 0; axis < axes.order; axis++)
+        slabs = std::max<Index>(std::min(slabs, axes.size(s, axis) / 6), 1);
+      for (Index slab = 0; part.count() > 0 && slab < slabs; slab++)
+        body({s, part, whole, slab, slabs});
       own = {own.first - whole, own.last - whole};
     }
   });

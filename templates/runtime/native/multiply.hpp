@@ -3,25 +3,32 @@
 #include <algorithm>
 
 #include "call.hpp"
+#include "prefetch.hpp"
 
 // c (+)= a b. The strides are between a's rows, along its depth, and between the rows
 // of b and of c.
 template <int Height, int Vectors, Index ARow, Index ADepth, Index BRow, Index CRow>
 __attribute__((noinline)) void tiles(Index count, Index depth, const Real* a,
-                                     const Real* b, Real* c, bool add) {
+                                     const Real* b, Real* c, bool add,
+                                     Prefetcher& ahead) {
+  constexpr Index step = Prefetcher::kMultipliesPerStep / (Height * Vectors);
   for (; count--; a += Height * ARow, c += Height * CRow) {
     Simd<kLanes>::Vector total[Height][Vectors] = {};
-    for (Index k = 0; k < depth; k++) {
-      Simd<kLanes>::Vector row[Vectors];
+    Index k = 0;
+    do {
+      const Index end = ahead.step() ? std::min(depth, k + step) : depth;
+      do {
+        Simd<kLanes>::Vector row[Vectors];
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; v++) row[v] = load(b + k * BRow + v * kLanes);
+        for (int v = 0; v < Vectors; v++) row[v] = load(b + k * BRow + v * kLanes);
 #pragma GCC unroll 12
-      for (int r = 0; r < Height; r++) {
-        const Real factor = a[r * ARow + k * ADepth];
+        for (int r = 0; r < Height; r++) {
+          const Real factor = a[r * ARow + k * ADepth];
 #pragma GCC unroll 4
-        for (int v = 0; v < Vectors; v++) total[r][v] += factor * row[v];
-      }
-    }
+          for (int v = 0; v < Vectors; v++) total[r][v] += factor * row[v];
+        }
+      } while (++k < end);
+    } while (k < depth);
     if (add) {
 #pragma GCC unroll 24
       for (int t = 0; t < Height * Vectors; t++)
@@ -35,7 +42,8 @@ __attribute__((noinline)) void tiles(Index count, Index depth, const Real* a,
   }
 }
 
-using Tiles = void (*)(Index, Index, const Real*, const Real*, Real*, bool);
+using Tiles = void (*)(Index, Index, const Real*, const Real*, Real*, bool,
+                       Prefetcher&);
 
 constexpr int kRowStep = 24;  // every tile's height divides it
 
@@ -54,32 +62,44 @@ struct Strips {
         last_vectors(vectors - (count - 1) * tile_vectors),
         strip_size(Index(height) * width),
         size(count * strip_size) {}
+
+  Index at(Index strip, Index row) const { return strip * strip_size + row * width; }
 };
 
 // c (+)= a b, for a [rows, K] and b [K, N] in strips. Rows are rounded up to a tile.
 struct Multiply {
   Strips shape;
+  Index c_row;
   Tiles whole, last;
 
   template <int K, int N, Index ARow, Index CRow>
   static constexpr Multiply of() {
     constexpr Strips b(K, N);
-    return {b, tiles<b.tile_rows, b.tile_vectors, ARow, 1, b.width, CRow>,
+    return {b, CRow, tiles<b.tile_rows, b.tile_vectors, ARow, 1, b.width, CRow>,
             tiles<b.tile_rows, b.last_vectors, ARow, 1, b.width, CRow>};
   }
 
+  // Without `cells` to fetch, it fetches its own matrices, which are then large.
   void operator()(Range strips, Index rows, const Real* a, const Real* b, Real* c,
-                  bool add) const {
-    constexpr int most = 128;  // so much of a strip stays in the first cache
-    const int parts = (shape.height + most - 1) / most;
-    const int step = (shape.height + parts - 1) / parts;
+                  bool add, Prefetcher* cells) const {
+    const Index step = even_step(shape.height, 128);  // which fits the first cache
     const Index count = (rows + shape.tile_rows - 1) / shape.tile_rows;
-    for (int k = 0; k < shape.height; k += step)
-      for (Index strip = strips.first; strip < strips.last; strip++)
+    Prefetcher own;
+    for (Index k = 0; k < shape.height; k += step)
+      for (Index strip = strips.first; strip < strips.last; strip++) {
+        const Index depth = std::min(step, shape.height - k);
+        if (!cells) {
+          Index next = shape.at(strip + 1, k);
+          if (strip + 1 == strips.last) next = shape.at(strips.first, k + depth);
+          own.clear();
+          own.add(c + strip * shape.width, rows, c_row, shape.width);
+          if (next < shape.size) own.add(b + next, 1, 0, depth * shape.width);
+          own.spread(rows * depth * shape.tile_vectors * 3 / 4);
+        }
         (strip + 1 < shape.count ? whole : last)(
-            count, std::min(step, shape.height - k), a + k,
-            b + strip * shape.strip_size + Index(k) * shape.width,
-            c + strip * shape.width, add || k);
+            count, depth, a + k, b + shape.at(strip, k), c + strip * shape.width,
+            add || k, cells ? *cells : own);
+      }
   }
 };
 

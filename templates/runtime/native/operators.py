@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..tuned.eager import _in_transform
+from .build import _digest
 from .calls import _Batch, _derivatives, _Entry, _Operands, _values
 
 # Without a way to tell the two apart, torch.compile gets `_schedule` as export does.
@@ -25,15 +26,15 @@ def _suit_operators(tensors: Sequence[Tensor]) -> bool:
         return False
     if torch.is_autocast_enabled("cpu"):
         return False
+    unpack: Callable[..., Any] = torch.autograd.forward_ad.unpack_dual
     return tensors[0].dtype in (torch.float32, torch.float64) and all(
-        type(tensor) in (Tensor, nn.Parameter)
-        and torch.autograd.forward_ad.unpack_dual(tensor).tangent is None
+        type(tensor) in (Tensor, nn.Parameter) and unpack(tensor).tangent is None
         for tensor in tensors
     )
 
 
 def _operator(
-    name: str, counts: Sequence[int], entry: Callable[..., _Entry | None]
+    source: str, counts: Sequence[int], entry: Callable[..., _Entry | None]
 ) -> Callable[..., list[Tensor]]:
     """It takes the operands in one list, and gives each output as [rows, channels]."""
 
@@ -82,10 +83,12 @@ def _operator(
         operator.register_fake(shapes)
         return operator
 
-    if not hasattr(torch.ops.permeq, name):  # as it has if this file is imported twice
-        more = ", Tensor[] dys, bool[] wanted"
-        backward = define("_backward", derivatives, derivative_shapes, more)
-        forward = define("", values, value_shapes)
-        forward.register_autograd(differentiate, setup_context=remember)
-    found: Callable[..., list[Tensor]] = getattr(torch.ops.permeq, name).default
-    return found
+    name = f"layer_{_digest(source.encode())}"
+    while hasattr(torch.ops.permeq, name):  # another file has the same kernels
+        name = f"layer_{_digest(name.encode())}"
+    more = ", Tensor[] dys, bool[] wanted"
+    backward = define("_backward", derivatives, derivative_shapes, more)
+    forward = define("", values, value_shapes)
+    forward.register_autograd(differentiate, setup_context=remember)
+    operator: Callable[..., list[Tensor]] = forward
+    return operator

@@ -3,6 +3,7 @@
 #pragma once
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "call.hpp"
 
@@ -42,7 +43,6 @@ struct Set {
   Constant scale(Index s) const { return {factors[s]}; }
 };
 
-constexpr int kMaxOrder = 3;
 using At = std::array<Index, kMaxOrder>;
 
 // The index set of each axis.
@@ -53,6 +53,9 @@ struct Axes {
   template <class... Sets>
   Axes(const Sets&... each) : order(sizeof...(each)), sets{&each...} {}
 
+  bool operator==(const Axes& other) const {
+    return std::equal(sets, sets + kMaxOrder, other.sets);
+  }
   Index size(Index s, int axis) const { return sets[axis]->size[s]; }
   Index cells(Index s, bool padded = false) const {
     Index count = 1;
@@ -73,6 +76,7 @@ struct Storage {
   Index channels;
   Index* start;  // each sample's first cell, and then the number of cells
   Real* data;
+  const Storage* earlier = nullptr;  // the caller's tensors form a list
 
   __attribute__((noinline)) Storage(Call& call, Axes of, Index width, Home home)
       : axes(of), channels(width), start(call.memory.take<Index>(call.samples + 1)) {
@@ -83,6 +87,7 @@ struct Storage {
     if (home == kGiven) data = call.next(size);
     else if (home == kLocal || !call.keeps) data = call.memory.take<Real>(size);
     else data = call.kept ? call.kept + call.kept_size : nullptr;
+    if (home == kGiven) earlier = std::exchange(call.given, this);
     if (home == kKept) call.kept_size += round_up(size, 16);
   }
 };
@@ -99,14 +104,7 @@ struct Tensor : Storage {
     if constexpr (Lives == kGiven)
       ((cell = cell * (*set)->extent[s] + (*set)->place(s, indices), set++), ...);
     else ((cell = cell * (*set)->size[s] + indices, set++), ...);
-    Real* found = data + (start[s] + cell) * Channels;
-    if constexpr (Lives == kGiven && Order > 1) {
-      const std::uintptr_t ahead = std::uintptr_t(found) + 1024;
-#pragma GCC unroll 16
-      for (std::size_t at = 0; at < Channels * sizeof(Real); at += 64)
-        __builtin_prefetch(reinterpret_cast<const void*>(ahead + at), 0, 2);
-    }
-    return {found};
+    return {data + (start[s] + cell) * Channels};
   }
 };
 
@@ -153,6 +151,7 @@ struct Weight {
     call.memory.advise(gradient, size * Index(sizeof(Real)));
   }
   Matrix operator[](Index op) const {
-    return {value + op * In * Out, gradient ? gradient + op * In * Out : nullptr};
+    const Index at = op * In * Out;
+    return {value ? value + at : nullptr, gradient ? gradient + at : nullptr};
   }
 };

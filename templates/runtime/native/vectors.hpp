@@ -4,6 +4,7 @@
 #include <cstdint>
 
 using Index = std::int64_t;
+constexpr int kMaxOrder = 3;
 
 #if defined(__AVX512F__)
 constexpr int kVectorBytes = 64, kRegisters = 32;
@@ -36,6 +37,12 @@ inline void store(Real* to, typename Simd<Lanes>::Vector value) {
 
 constexpr Index round_up(Index value, Index step) {
   return (value + step - 1) / step * step;
+}
+
+// The length of the fewest equal parts of `whole` that are at most `most` long.
+constexpr Index even_step(Index whole, Index most) {
+  const Index parts = (whole + most - 1) / most;
+  return (whole + parts - 1) / parts;
 }
 
 // Covers any number of channels with whole vectors: the last overlaps the one before.
