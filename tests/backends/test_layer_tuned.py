@@ -149,6 +149,15 @@ def test_each_path_is_chosen_at_real_sizes(k, n, channels, sign):
     assert_same(actual, with_gradients(plain, plain, x))
 
 
+def test_a_long_sum_for_a_weights_gradient_is_split():
+    layer = make(2, 2, ops="ab->ba", tuned=True)
+    x = sample(layer, 64, (1,))
+    with torch.profiler.profile() as profile:
+        actual = with_gradients(layer, layer, x)
+    assert "aten::bmm" in {event.name for event in profile.events()}
+    assert_same(actual, with_gradients(layer, layer.reference_forward, x))
+
+
 @pytest.mark.parametrize("k, n, share", [(2, 40, 0.6), (3, 12, 0.5)])
 def test_the_fourier_basis_saves_multiplications(k, n, share):
     layer, flops = make(k, k, (64, 64), tuned=True), []

@@ -34,7 +34,8 @@ def _young_irreps(kappa: int) -> list[Tensor]:
         matrices[p] = matrices[_swapped(p, i)] @ swaps[i]
     whole = torch.stack(list(matrices.values()))
     sizes = [len(list(shape)) for _, shape in itertools.groupby(tableaux, sorted)]
-    return [rows.split(sizes, 2)[i] for i, rows in enumerate(whole.split(sizes, 1))]
+    bands = whole.split_with_sizes(sizes, 1)
+    return [band.split_with_sizes(sizes, 2)[i] for i, band in enumerate(bands)]
 
 
 def _swapped(items: tuple[int, ...], i: int) -> tuple[int, ...]:

@@ -103,5 +103,9 @@ def _total(x: Tensor, order: int) -> Tensor:
 
 
 def _gram(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
-    """a.T @ b over all cells."""
-    return torch.mm(a.reshape(-1, a.shape[-1]).T, b.reshape(-1, b.shape[-1]), out=out)
+    """a.T @ b over all cells. BLAS gives a small result one thread: split long sums."""
+    a, b = a.reshape(-1, a.shape[-1]), b.reshape(-1, b.shape[-1])
+    (rows, c), d = a.shape, b.shape[1]
+    if rows < 4096 or rows % 8 or c * d > 4096:
+        return torch.mm(a.T, b, out=out)
+    return torch.sum(a.reshape(8, -1, c).mT @ b.reshape(8, -1, d), 0, out=out)

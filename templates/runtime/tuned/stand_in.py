@@ -47,9 +47,11 @@ class _Passes(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *dys: Tensor) -> tuple[Tensor | None, ...]:
-        gradients: Callable[..., list[Tensor | None]] = _gradients
-        if torch.compiler.is_compiling():  # compiled autograd, after an eager forward
-            gradients = torch.compiler.disable(gradients)
+        compiler: Any = torch.compiler
+        # Compiled autograd, after an eager forward pass, must not trace these.
+        gradients = (
+            compiler.disable(_gradients) if compiler.is_compiling() else _gradients
+        )
         return None, None, None, None, *gradients(ctx, ctx.saved_tensors, dys)
 
 
