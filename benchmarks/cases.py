@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,8 @@ class Case:
     """In a packed batch, the samples' sizes run from this to n."""
     cells: int | None = None
     """How many a sparse tensor stores."""
+    undirected: bool = False
+    """Whether each stored cell has its mirror image."""
 
     @property
     def storage(self) -> str:
@@ -43,7 +46,7 @@ class PlainCase(Case):
         return self.signature.partition("->")[2].count("n")
 
 
-def plain(k1: int, k2: int, *shape: int, **storage: int) -> PlainCase:
+def plain(k1: int, k2: int, *shape: int, **storage: Any) -> PlainCase:
     signature = " -> ".join(f"[{','.join('n' * k)}]" for k in (k1, k2))
     return PlainCase(signature, *shape, **storage)
 
@@ -79,6 +82,7 @@ SPARSE = {
         "[user,item]", 1, {"user": 943, "item": 1682}, 128, 128, cells=100_000
     ),
     "network": plain(2, 2, 1, 50_000, 32, 32, cells=500_000),
+    "undirected": plain(2, 2, 1, 50_000, 32, 32, cells=500_000, undirected=True),
 }
 
 # Other shapes and orders, then pairs that differ only by ten times the cells.

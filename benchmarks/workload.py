@@ -64,9 +64,13 @@ class Workload:
         """Those of a sparse matrix: distinct, uniformly drawn and in no order."""
         assert self.case.cells
         rows, columns = (self.n[name] for name in self.signature.inputs[0].sets)
-        drawn = torch.unique(torch.randint(rows * columns, [2 * self.case.cells]))
-        drawn = drawn[torch.randperm(len(drawn))[: self.case.cells]]
-        return torch.stack([drawn // columns, drawn % columns]).to(self.device)
+        drawn = torch.unique(torch.randint(rows * columns, [3 * self.case.cells]))
+        drawn = drawn[torch.randperm(len(drawn))]
+        cells = torch.stack([drawn // columns, drawn % columns])
+        if self.case.undirected:
+            half = cells[:, cells[0] < cells[1]][:, : self.case.cells // 2]
+            cells = torch.cat([half, half.flip(0)], 1)
+        return cells[:, : self.case.cells].to(self.device, copy=True)
 
     def random(self, *cells: int) -> Tensor:
         shape = *cells, self.case.in_channels

@@ -11,6 +11,7 @@ belongs to a particular user or item. The baseline is an offset for each of them
 """
 
 import argparse
+import sys
 from collections import defaultdict
 from statistics import fmean
 from typing import NamedTuple
@@ -195,6 +196,13 @@ def main() -> None:
         raise harness.InputError(f"{args.train} needs at least 3 rated cells")
     if not args.test:
         train, test = split(train, 0.1)
+    new = int((test.cells == 0).any(0).sum())
+    if 2 * new > len(test.values):
+        print(
+            f"warning: {new} of {len(test.values)} test cells have a user or an item "
+            "that the training file lacks. Do both files spell their ids alike?",
+            file=sys.stderr,
+        )
     mean, spread = train.values.mean(), float(train.values.std()) or 1.0
     lowest, highest = train.values.aminmax()
     train = train._replace(values=((train.values - mean) / spread).float())
@@ -223,7 +231,7 @@ def main() -> None:
         offsets_rmse=baseline,
         train_cells=len(train.values),
         test_cells=len(test.values),
-        test_cells_with_a_new_id=int((test.cells == 0).any(0).sum()),
+        test_cells_with_a_new_id=new,
         steps=steps,
     )
 

@@ -20,7 +20,8 @@ class Rating(NamedTuple):
 def read_ratings(file: Path) -> list[Rating]:
     """Ids are text. Without a header there must be just these three columns."""
     try:
-        lines = file.read_text(encoding="utf-8-sig").split("\n")
+        with file.open(encoding="utf-8-sig") as stream:
+            lines = stream.readlines()
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text") from None
     ratings, start = [], 0
@@ -37,7 +38,7 @@ def read_ratings(file: Path) -> list[Rating]:
             user, item, value = (cells[names.index(name)] for name in COLUMNS)
             if not (user and item):
                 raise ValueError("the user or the item is empty")
-            ratings.append(Rating(user, item, _number(value)))
+            ratings.append(Rating(_id(user), _id(item), _number(value)))
     except (ValueError, csv.Error) as error:
         line = start + max(1, reader.line_num)
         raise InputError(f"{file}, line {line}: {error}") from None
@@ -71,6 +72,11 @@ def _column(title: str) -> str:
     """userId, User ID and user_id are all "user"."""
     name = re.sub(r"[\s_]*id$", "", title.strip().lower())
     return "item" if name == "movie" else name
+
+
+def _id(text: str) -> str:
+    """pandas writes 7 as 7.0 in a column that has had a gap."""
+    return re.sub(r"^(\d+)\.0$", r"\1", text)
 
 
 def _number(text: str) -> float:
