@@ -12,7 +12,7 @@ from functools import partial
 import torch
 
 from .cases import RAGGED, SPARSE, Case, plain
-from .measure import best_seconds, peak_bytes
+from .measure import Step, best_seconds, peak_bytes
 from .workload import Workload
 
 CASES = {
@@ -56,7 +56,10 @@ def packing() -> None:
     print("| case | Packing, ms | a step, ms | ratio |\n|---|" + "--:|" * 3)
     for name, case in CASES.items():
         work = Workload(case)
-        steps = {"build": partial(work.packing, work.file()), "step": work.ours().train}
+        steps: dict[str, Step] = {
+            "build": partial(work.packing, work.file()),
+            "step": work.ours().train,
+        }
         build, step = (1e3 * best for best in best_seconds(steps, 0.5).values())
         print(f"| {name} | {build:.0f} | {step:.0f} | {build / step:.2f} |", flush=True)
 

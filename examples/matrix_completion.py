@@ -221,7 +221,7 @@ def main() -> None:
         predicted = model(known, places, hidden.cells)
         descent.step(nn.functional.mse_loss(predicted, hidden.values))
 
-    wanted, rows = test.cells.unique(dim=1, return_inverse=True)
+    wanted, rows = torch.unique(test.cells, dim=1, return_inverse=True)
     with torch.no_grad():
         predicted = model.eval()(train, places, wanted)[rows]
     harness.report(

@@ -1,11 +1,10 @@
 """Packed and sparse layers against the oracle, values and gradients."""
 
-import re
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from layers import assert_same, make_for
+from oracle import tensors
 from ragged import Batch, plain
 from strategies import layer_options
 
@@ -22,7 +21,9 @@ pytestmark = pytest.mark.usefixtures("unformatted")
 
 def check(signature, extra=None, sizes=SIZES, density=0.6, **options):
     orbit = options.get("basis") == "orbit"
-    names = sorted(set(re.findall(r"(?<=[\[,])\w+", signature)))
+    summing = make_for(signature, settings=AGGREGATIONS[0] | (extra or {}), **options)
+    axes = (sets for side in tensors(summing) for sets in side.values())
+    names = sorted({name for sets in axes for name in sets})
     sizes = {name: sizes[name] for name in names or "n"}
     count = 4 - orbit * (1 + (options["storage"] == "sparse"))
     for number, chosen in enumerate(AGGREGATIONS[:count]):

@@ -56,12 +56,12 @@ def _transfer(
         raise ValueError(f"reduce is 'sum' or 'max', not {reduce!r}")
     _check_rows("x", x, len(read.space.sample), "the Packing's sizes and cells")
     group = torch.cat([read.space.sample[read.rows], write.space.sample[write.rows]])
-    groups = group.unique(return_inverse=True)
+    keys, group = torch.unique(group, return_inverse=True)
     for ours, theirs in [*((v, v) for v in read.values if v in write.values), *equal]:
         value = torch.cat([read.values[ours], write.values[theirs]])
-        groups = (groups[1] * 2**31 + value).unique(return_inverse=True)
-    source, target = groups[1].split([len(read.rows), len(write.rows)])
-    cells, pooled = x[read.rows], x.new_zeros(len(groups[0]), x.shape[1])
+        keys, group = torch.unique(group * 2**31 + value, return_inverse=True)
+    source, target = torch.split(group, [len(read.rows), len(write.rows)])
+    cells, pooled = x[read.rows], x.new_zeros(len(keys), x.shape[1])
     if reduce == "sum":
         pooled = pooled.index_add(0, source, cells)
     else:

@@ -22,7 +22,7 @@ class _Fan:
             small = each.target if each.summed else each.source
             if each.summed:
                 columns.append(each.index + start)
-            else:
+            else:  # -1 off the diagonal; the spare row takes what is not stored
                 column = each.index.new_full([len(each.target.sample) + 1], -1)
                 rows = torch.arange(start, start + len(small.sample), device="cpu")
                 columns.append(column.scatter_(0, each.index, rows)[:-1])

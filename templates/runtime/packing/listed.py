@@ -27,7 +27,8 @@ class _ListedCells(_Space):
         self.keys = []
         rank = cells[0]
         for axis, index in zip(axes[1:], cells[1:], strict=True):
-            keys, rank = torch.unique(rank * len(axis.sample) + index, True, True)
+            key = rank * len(axis.sample) + index
+            keys, rank = torch.unique(key, return_inverse=True)
             self.keys.append(keys)
         rows = torch.arange(len(rank), device=rank.device)
         self.row_of_rank = rank.new_empty(len(keys)).scatter_(0, rank, rows)

@@ -112,7 +112,7 @@ class PackedParts(LayerParts):
     def shape(self, axes: Sequence[str], channels: str, batch: str = "") -> str:
         return f"cells, {channels}"
 
-    def example(self) -> list[str]:
+    def example(self, call: str = "layer(x") -> list[str]:
         """The lines that build a Packing for two samples, and call the layer."""
         names, inputs = index_sets(self.signature), self.signature.inputs
         sizes = dict.fromkeys(names, "[3, 2]")
@@ -139,7 +139,7 @@ class PackedParts(LayerParts):
         return [
             *lines,
             f"packing = Packing({', '.join(arguments)})",
-            f"y = layer(x, packing)  # {first}[{rows(y)}, 32]",
+            f"y = {call}, packing)  # {first}[{rows(y)}, 32]",
         ]
 
 
