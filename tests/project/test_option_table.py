@@ -24,7 +24,7 @@ EXAMPLES = {
     "--backend jax": {"backend": "jax"},
     "--backend cpp": {"backend": "cpp"},
     "--signature": {"k1": None, "k2": None, "signature": "a[n], b[n,m] -> [m]"},
-    "one tensor a side": {"k1": None, "k2": None, "signature": "[n,m] -> [m]"},
+    "unnamed tensors": {"k1": None, "k2": None, "signature": "[n,m] -> [m]"},
     "--ops, --exclude-ops, --max-transfer": {"max_transfer": 0},
     "--basis orbit": {"basis": "orbit"},
     "--symmetric": {"symmetric": "both"},
