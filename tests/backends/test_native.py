@@ -103,6 +103,13 @@ def test_many_tiles_on_several_threads(k, n, channels, dtype, flags, monkeypatch
             assert_same(with_gradients(layer, layer, x), first, 0)
 
 
+def test_a_long_mean_keeps_its_digits():
+    layer = make(1, 0, (1, 1), {"bias": False}, torch.float32, native=True)
+    x = torch.full((1_000_003, 1), 1.1)
+    assert layer.uses_native(x)
+    assert_same(layer(x) / layer.weight.sum(), x[0], 5e-5)
+
+
 @pytest.mark.parametrize("batch", [(), (2, 1, 3)])
 def test_any_batch_axes(batch):
     layer = make(2, 2, native=True)

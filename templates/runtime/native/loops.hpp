@@ -116,16 +116,16 @@ struct Share {
     const Index sample = s;
     const auto add = [&](Real* out, const At& at, Range ks) __attribute__((flatten)) {
       typename Simd<lanes>::Vector total[Vectors::count] = {};
-      if (ks.first) {
-#pragma GCC unroll 16
-        for (int v = 0; v < Vectors::count; v++)
-          total[v] = load<lanes>(out + Vectors::start(v));
-      }
       for (Index k = ks.first; k < ks.last; k++) {
         const auto value = visit<Order>(term, sample, at, k);
 #pragma GCC unroll 16
         for (int v = 0; v < Vectors::count; v++)
           total[v] += value.template get<lanes>(Vectors::start(v));
+      }
+      if (ks.first) {
+#pragma GCC unroll 16
+        for (int v = 0; v < Vectors::count; v++)
+          total[v] += load<lanes>(out + Vectors::start(v));
       }
 #pragma GCC unroll 16
       for (int v = 0; v < Vectors::count; v++)
@@ -143,12 +143,16 @@ struct Share {
     if (lies == kDown) ks = ks.part(slab, slabs);
     else cells = cells.part(slab, slabs);
     if (cells.count() == 0) return;
+    constexpr Index most = 512;  // terms at a time: one long sum would lose digits
     At at{};
     Index rest = cells.first;
     for (int axis = axes.order; axis--; rest /= axes.size(s, axis))
       at[axis] = rest % axes.size(s, axis);
     for (Index cell = cells.first; cell < cells.last; cell++) {
-      add(into.data + (into.start[s] + cell) * into.channels, at, ks);
+      Real* out = into.data + (into.start[s] + cell) * into.channels;
+      Index k = ks.first;
+      do add(out, at, {k, std::min(ks.last, k + most)});
+      while ((k += most) < ks.last);
       for (int axis = axes.order; axis-- && ++at[axis] == axes.size(s, axis);)
         at[axis] = 0;
     }
