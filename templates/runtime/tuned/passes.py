@@ -32,10 +32,8 @@ def _passes_apply(
 def _run_passes(
     passes: object, x: _Tensors, weight: _Tensors, bias: _Tensors, n: Any, *more: Tensor
 ) -> Any:
-    if isinstance(n, dict):
-        n = {name: _LinearSet.of(own) for name, own in n.items()}
-    else:
-        n = _LinearSet.of(n)
+    of = _LinearSet.of
+    n = {name: of(own) for name, own in n.items()} if isinstance(n, dict) else of(n)
     apply: Callable[..., Any] = _Passes.apply
     arguments, y_keys = (x, weight, bias, *more), list[_Keys]()
     tensors = [tensor.contiguous() for tensor in _flat(arguments)]

@@ -52,20 +52,21 @@ class _Passes(torch.autograd.Function):
         gradients = (
             compiler.disable(_gradients) if compiler.is_compiling() else _gradients
         )
-        return None, None, None, None, *gradients(ctx, ctx.saved_tensors, dys)
+        return tuple(gradients(ctx, ctx.saved_tensors, dys))
 
 
 def _gradients(
     ctx: Any, saved: Sequence[Tensor], dys: Sequence[Tensor]
 ) -> list[Tensor | None]:
     rest, needed = iter(saved), ctx.needs_input_grad[4:]
+    none: list[Tensor | None] = [None] * 4  # for the arguments that are no tensors
     x, weight, *more = _nested(rest, ctx.keys[:2] + ctx.keys[3:])
     higher = torch.is_grad_enabled()
     if not higher and not _in_dispatch_mode() and _is_plain_eager(*dys):
         [dy] = _nested([dy.contiguous() for dy in dys], ctx.y_keys)
         need_dx = any(needed[: len(_flat([x]))])
         found = ctx.passes.backward(dy, need_dx, x, list(rest), weight, ctx.n, *more)
-        return [
+        return none + [
             value if keys is None else (value or {}).get(key)
             for value, keys in zip(found, ctx.keys, strict=True)
             for key in ([""] if keys is None else keys)
@@ -84,7 +85,7 @@ def _gradients(
         allow_unused=True,
     )
     rest = iter(grads)
-    return [next(rest) if need else None for need in needed]
+    return none + [next(rest) if need else None for need in needed]
 
 
 def _flat(values: Iterable[_Tensors]) -> list[Tensor]:
