@@ -9,7 +9,10 @@ from layers import assert_same, make, sample
 
 from benchmarks.__main__ import main
 from benchmarks.algorithm2 import Algorithm2
+from benchmarks.cases import plain
 from benchmarks.measure import peak_bytes
+from benchmarks.storage import memory_row, ten_times
+from benchmarks.workload import Workload
 
 
 @pytest.mark.parametrize("stack_first", [False, True])
@@ -43,3 +46,13 @@ def test_a_run_writes_json_and_a_chart(tmp_path, monkeypatch, capsys):
         chart.read_bytes().startswith(b"\x89PNG")
         and "| tiny2 |" in capsys.readouterr().out
     )
+
+
+def test_sparse_memory_follows_the_cells_and_not_the_square_of_the_entities():
+    case = plain(2, 2, 1, 500, 8, 8, cells=2000, undirected=True)
+    cells = Workload(case).cells
+    assert set(map(tuple, cells.T.tolist())) == set(
+        map(tuple, cells.flip(0).T.tolist())
+    )
+    usual, large = memory_row(case), memory_row(ten_times(case))
+    assert large == pytest.approx([10 * figure for figure in usual], rel=0.1)
