@@ -430,8 +430,8 @@ class _PackedBatch:
         elif all(name in self.index_sets for name in axes):
             return self.space(*axes)
         raise ValueError(
-            f"axes must name the index set of each axis, from {self.index_sets}, "
-            f"or be the order where there is one set. Got {axes!r}."
+            f"axes must name the index set of each axis, from {self.index_sets}, or be "
+            f"the order where there is one set. Got {axes!r}."
         )
 
     def _rows_of(self, space: _Space, given: Tensor) -> Tensor:
@@ -545,8 +545,8 @@ def _by_name(given: Any, names: Sequence[str], what: str) -> dict[str, Any]:
     """`given` as a dict with no other keys than `names`."""
     if not isinstance(given, Mapping):
         raise ValueError(
-            f"{what} must be a dict with the keys {list(names)}, "
-            f"got {type(given).__name__}."
+            f"{what} must be a dict with the keys {list(names)}, got "
+            f"{type(given).__name__}."
         )
     if any(name not in names for name in given):
         raise ValueError(f"{what} takes the keys {list(names)}, got {list(given)}.")
@@ -1092,8 +1092,8 @@ class _Cells(NamedTuple):
     def map(self, key: str) -> _Map:
         if key not in self.packing.maps:
             raise ValueError(
-                f"This Packing does not fit the layer: it lacks the map {key!r}. "
-                "Build it with the Packing of the layer's own file."
+                f"This Packing does not fit the layer: it lacks the map {key!r}. Build "
+                "it with the Packing of the layer's own file."
             )
         return self.packing.maps[key]
 
@@ -1116,8 +1116,8 @@ def _check_input(what: str, x: object, space: _Space, channels: int) -> None:
         raise ValueError(f"{what} must have {channels} channels, got {list(x.shape)}.")
     if x.device != space.sample.device:
         raise ValueError(
-            f"{what} is on {x.device}, but the Packing on {space.sample.device}: "
-            "use packing.to(device)."
+            f"{what} is on {x.device}, but the Packing on {space.sample.device}: use "
+            "packing.to(device)."
         )
 
 

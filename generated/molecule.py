@@ -1083,8 +1083,8 @@ class _Signature(NamedTuple):
                 batch = shape[: -len(axes)]
             if shape[: -len(axes)] != batch:
                 raise ValueError(
-                    f"{what} has the batch axes {shape[: -len(axes)]}, "
-                    f"but {shapes[0][0]} has {batch}"
+                    f"{what} has the batch axes {shape[: -len(axes)]}, but "
+                    f"{shapes[0][0]} has {batch}"
                 )
             for axis, size in zip(axes, shape[-len(axes) :], strict=True):
                 if (

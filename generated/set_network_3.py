@@ -67,8 +67,8 @@ class SetNetwork(nn.Module):
         name, channels = type(self).__name__, self.encoder.in_features
         if x.dim() < 2 or x.shape[-1] != channels:
             raise ValueError(
-                f"{name} expects x of shape [*batch, n, {channels}], "
-                f"got {list(x.shape)}."
+                f"{name} expects x of shape [*batch, n, {channels}], got "
+                f"{list(x.shape)}."
             )
         if mask is not None:
             shape = list(x.shape[:-1])

@@ -4,6 +4,7 @@ import re
 
 _LITERAL = re.compile(r'(?P<indent> +)(?P<prefix>f?)"(?P<text>[^"\\]+)"(?P<comma>,?)')
 _ASSIGNED = re.compile(r'(?P<indent> +)(?P<start>\w+ \+?= )(?P<literal>f?"[^"\\]+")')
+_CUT_LITERAL = re.compile(r'^( +)f?"[^"\\\n]+"(?:\n\1f?"[^"\\\n]+")+', re.MULTILINE)
 _END_COMMENT = re.compile(r'(?P<indent> *)(?P<code>[^#"\s][^#"]*?)  # (?P<comment>.*)')
 _PRAGMAS = ("noqa", "type:")
 _WORD = re.compile(r"(?:\{[^{}]*\}|[^ ])+ *| +")
@@ -24,11 +25,23 @@ def lift_comments(source: str, width: int) -> str:
     return "\n".join(lines) + "\n"
 
 
+def join_literals(source: str) -> str:
+    """Undo the cuts made for another width: ruff joins pieces that fit, black not."""
+
+    def joined(match: re.Match[str]) -> str:
+        pieces = re.findall(r'(f?)"(.*)"', match[0])
+        if any(not prefix and re.search("[{}]", text) for prefix, text in pieces):
+            return match[0]
+        prefixes, texts = zip(*pieces, strict=True)
+        return f'{match[1]}{max(prefixes)}"{"".join(texts)}"'
+
+    return _CUT_LITERAL.sub(joined, source)
+
+
 def split_literals(source: str, width: int) -> str:
-    """Cut each string that overflows a line of its own or an assignment, in black's output.
+    """Cut each string that overflows its own line or an assignment, in black's output.
 
     black and ruff agree on the result, as neither joins pieces that would not fit.
-    So write a long message as one literal: they disagree on pieces that would.
     """
     lines = []
     for line in source.splitlines():

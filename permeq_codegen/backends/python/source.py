@@ -6,7 +6,7 @@ import re
 import textwrap
 
 from ...errors import PermeqError
-from .overflow import lift_comments, split_literals
+from .overflow import join_literals, lift_comments, split_literals
 
 CLASS_SLOT = "_ClassName_"  # stands in until the real name is known not to collide
 _TABLE_ROWS = re.compile(r"(?<=[{(\[]\n)(?: {4}.*\n)+(?=[})\]]  # fmt: skip)")
@@ -19,10 +19,9 @@ def format_python(source: str, line_length: int) -> str:
     mode = black.Mode({black.mode.TargetVersion.PY310}, line_length)
     # black would leave the rows of tables as they are, after parsing them at length.
     rows = iter(_TABLE_ROWS.findall(source))
-    text = lift_comments(_TABLE_ROWS.sub("    _ROWS_,\n", source), line_length)
-    text = re.sub(
-        r" +_ROWS_,\n", lambda _: next(rows), black.format_str(text, mode=mode)
-    )
+    text = join_literals(_TABLE_ROWS.sub("    _ROWS_,\n", source))
+    text = black.format_str(lift_comments(text, line_length), mode=mode)
+    text = re.sub(r" +_ROWS_,\n", lambda _: next(rows), text)
     return split_literals(_wrap_prose(text, line_length), line_length)
 
 
