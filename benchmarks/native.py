@@ -9,7 +9,6 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -37,16 +36,22 @@ _VECTORS = Path(__file__).resolve().parents[1] / "templates/runtime/native/vecto
 _EXPORT = 'extern "C" __attribute__((visibility("default")))'
 _PEAK = f"""using Real = float;
 #include "{_VECTORS}"
-{_EXPORT} int spin(float* data, int rounds) {{
+static void spin(void* given) {{
+  const float* data = static_cast<float*>(given);
   Simd<kLanes>::Vector total[12], factor = load(data);
 #pragma GCC unroll 12
   for (int i = 0; i < 12; i++) total[i] = load(data + i * kLanes);
-  while (rounds--)
+  for (int round = 0; round < 1000000; round++)
 #pragma GCC unroll 12
     for (int i = 0; i < 12; i++) total[i] = total[i] * factor + factor;
 #pragma GCC unroll 12
-  for (int i = 0; i < 12; i++) store(data + i * kLanes, total[i]);
-  return 12 * kLanes;
+  for (int i = 0; i < 12; i++) asm volatile("" : : "m"(total[i]));
+}}
+using Fork = void (*)(void (*)(void*), void*, unsigned, unsigned);
+{_EXPORT} int multiply(Fork fork, unsigned threads) {{
+  float data[12 * kLanes] = {{}};
+  fork(spin, data, threads, 0);
+  return 1000000 * 12 * kLanes;
 }}"""
 
 
@@ -65,16 +70,12 @@ def _address(tensor: Tensor) -> ctypes.c_void_p:
 @cache
 def machine_limits(threads: int) -> tuple[float, float]:
     """Multiply-adds a second from registers, and bytes a second moved by a copy."""
-    spin, rounds = _library(_PEAK).spin, 2_000_000
-    data, source, target = torch.zeros(threads, 256), *torch.zeros(2, 2**25)
-    with ThreadPoolExecutor(threads) as pool:
-        steps: dict[str, Callable[[], object]] = {
-            "spin": lambda: list(pool.map(lambda d: spin(_address(d), rounds), data)),
-            "copy": lambda: target.copy_(source),
-        }
-        taken = best_seconds(steps, 0.5)
-    multiplies = threads * rounds * spin(_address(data), 0)
-    limits = multiplies / taken["spin"], 2 * source.nbytes / taken["copy"]
+    fork = ctypes.c_void_p(load(0, 0, native=True)._openmp())
+    multiply = partial(_library(_PEAK).multiply, fork, threads)
+    source, target = torch.zeros(2, 2**25)
+    steps = {"multiply": multiply, "copy": partial(target.copy_, source)}
+    taken = best_seconds(steps, 0.7)
+    limits = threads * multiply() / taken["multiply"], 2 * source.nbytes / taken["copy"]
     print(
         f"{threads} threads: {limits[0] / 5e8:.0f} GFLOPS, {limits[1] / 1e9:.1f} GB/s"
     )

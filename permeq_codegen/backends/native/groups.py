@@ -24,6 +24,14 @@ def group_struct(degree: int) -> list[str]:
         for b in range(d)
     ]
 
+    # A tie makes a cell its own image under the first swap, and two ties under all.
+    zero_from = [
+        1 if swaps[0][a][a] < 0 else 2 if len(swaps[0]) > 1 else degree
+        for swaps in irreps(degree)
+        for a in range(len(swaps[0]))
+        for _ in swaps[0]
+    ]
+
     def number(value: float) -> str:
         if abs(abs(value) - sqrt(0.75)) < 1e-12:
             return "r" if value > 0 else "-r"
@@ -40,6 +48,7 @@ def group_struct(degree: int) -> list[str]:
         "  static constexpr int permutations[size][kMaxOrder] = {",
         f"      {braces(elements)[1:-1]}}};",
         f"  static constexpr int dimensions[] = {braces(dimensions)};",
+        f"  static constexpr int zero_from[size] = {braces(zero_from)};",
         *(root if degree > 2 else []),
         "  static constexpr double irreps[size][size] = {",
         *(f"      {braces([number(value) for value in row])}," for row in rows),

@@ -59,24 +59,14 @@ struct Gram {
   }
 };
 
-// A cell with equal indices is its own mirror image, and must count only once.
+// A cell with ties is among its own mirror images, and must count only once.
 inline void count_once(const Panel& panel, Range own) {
-  const Mixer& mixer = panel.plan.mixer;
-  const int last = mixer.axes.order - 1;
-  if (mixer.group.size == 1) return;
-  panel.plan.cells.runs(own, [&](Index first, Index, At at, Index length) {
-    for (Index row = first; row < first + length; row++, at[last]++) {
-      int same = 1;
-      for (int axis = last, equal = 1; axis > last + 1 - mixer.group.degree; axis--)
-        same *= equal = at[axis] == at[axis - 1] ? equal + 1 : 1;
-      if (same == 1) break;  // as for the rest of the run
-      for (int g = 0; g < mixer.group.size; g++)
-        for (Index c = 0; c < panel.stride; c += kLanes) {
-          Real* cell = panel.row(row) + g * panel.plane_size + c;
-          store(cell, load(cell) * (Real(1) / Real(same)));
-        }
-    }
-  });
+  const Real share = Real(1) / (panel.chunk.ties == 1 ? 2 : 6);
+  for (int g = 0; panel.chunk.ties && g < panel.plan.mixer.group.size; g++) {
+    Real* first = panel.row(own.first) + g * panel.plane_size;
+    for (Index at = 0; at < own.count() * panel.stride; at += kLanes)
+      store(first + at, load(first + at) * share);
+  }
 }
 
 // Adds up the crews' weight gradients in a fixed order, and undoes Mixer::pack.
@@ -112,10 +102,11 @@ __attribute__((noinline)) inline void mix_back(const Mixer& mixer, const Gram& g
   const Index sums_size =
       call.weight_gradients ? mixer.group.size * gram.shape.size : 0;
   Real* sums = call.memory.take<Real>(plan.crews * sums_size);
-  if (plan.cells.rows == 0 || gram.shape.last_vectors < gram.shape.tile_vectors)
+  if (plan.cells.with_ties(0).count() < plan.crews ||
+      gram.shape.last_vectors < gram.shape.tile_vectors)
     std::fill_n(sums, plan.crews * sums_size, Real(0));  // no tile will write it all
 
-  plan.sweep(2, [&](Index crew, Range chunk, Prefetcher* ahead) {
+  plan.sweep(2, [&](Index crew, Chunk chunk, Prefetcher* ahead) {
     Real* scratch = plan.scratch + crew * plan.scratch_size;
     const Panel out{plan, chunk, mixer.results.stride, scratch};
     const Panel in{plan, chunk, mixer.operands.stride, out.end()};
@@ -125,18 +116,19 @@ __attribute__((noinline)) inline void mix_back(const Mixer& mixer, const Gram& g
       in.gather(own, reread);
       count_once(in, own);
     });
-    const bool later = chunk.first > plan.rows(crew).first;
+    const bool later = chunk.ties || chunk.first > plan.rows(crew, 0).first;
     if (call.weight_gradients)
       plan.share({0, gram.shape.count}, [&](Range strips) {
-        mixer.group.terms([&](Fourier::Term term) {
+        mixer.group.terms(chunk.ties, [&](Fourier::Term term) {
           gram(strips, chunk.count(), in.plane(term.operand), out.plane(term.result),
                sums + crew * sums_size + term.weight * gram.shape.size,
                later || term.a > 0, ahead);
         });
       });
     if (!call.input_gradients) return;
+    // `in` now takes the operands' gradients.
     plan.share({0, multiply.shape.count}, [&](Range strips) {
-      mixer.group.terms([&](Fourier::Term term) {  // `in` now takes the gradients
+      mixer.group.terms(chunk.ties, [&](Fourier::Term term) {
         multiply(strips, chunk.count(), out.plane(term.result),
                  packed + term.weight * multiply.shape.size, in.plane(term.operand),
                  term.b > 0, ahead);

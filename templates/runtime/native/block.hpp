@@ -138,6 +138,11 @@ struct Mixer {
   }
 };
 
+// Rows whose cells have the same number of ties between their indices.
+struct Chunk : Range {
+  int ties;
+};
+
 // How a block's cells are cut into chunks. With small weights each thread is a crew,
 // with chunks and weight gradients of its own. With large ones the threads form one
 // crew, which shares each chunk and divides the weights.
@@ -162,31 +167,35 @@ struct Plan {
     const Index cached =  // about as many rows as the first cache holds
         std::max<Index>(60000 / (row_size * number) / kRowStep, 1) * kRowStep;
     const Index most = large ? 384 : weight_bytes > 16384 ? 96 : cached;
-    const Index own = cells.rows / crews + 1;
-    chunk_rows = round_up(even_step(own, most), kRowStep);
-    const Index room = std::min(most, round_up(own, kRowStep));  // never less for more
-    scratch_size = room * row_size + 2 * planes * kLanes;
+    chunk_rows = std::min(most, round_up(cells.rows / crews + 1, kRowStep));
+    scratch_size = chunk_rows * row_size + 2 * planes * kLanes;
     scratch = of.call.memory.take<Real>(crews * scratch_size);
     for (const Storage* own = of.call.given; own; own = own->earlier)
       if (of.axes.order > 1 && own->data && own->axes == of.axes && tensors_count < 6)
         tensors[tensors_count++] = own;
   }
 
-  Range rows(Index crew) const { return Range{0, cells.rows}.part(crew, crews); }
+  Range rows(Index crew, int ties) const {
+    return cells.with_ties(ties).part(crew, crews);
+  }
 
   // body(crew, chunk, ahead) for every chunk, which it multiplies `passes` times. With
   // small weights, it is to fetch the next chunk's cells meanwhile.
   __attribute__((noinline)) void sweep(Index passes,
-                                       Function<Index, Range, Prefetcher*> body) const {
+                                       Function<Index, Chunk, Prefetcher*> body) const {
     mixer.call.parallel(crews, [&](Index crew) {
-      const Range own = rows(crew);
       Prefetcher ahead;
-      for (Index row = own.first; row < own.last; row += chunk_rows) {
-        const Index end = std::min(own.last, row + chunk_rows);
-        ahead.clear();
-        if (!large) list({end, std::min(own.last, end + chunk_rows)}, ahead);
-        ahead.spread(passes * chunk_rows * weight_bytes / kVectorBytes);
-        body(crew, {row, end}, large ? nullptr : &ahead);
+      for (int ties = 0; ties < 3; ties++) {
+        const Range own = rows(crew, ties);
+        if (own.count() == 0) continue;
+        const Index step = round_up(even_step(own.count(), chunk_rows), kRowStep);
+        for (Index row = own.first; row < own.last; row += step) {
+          const Index end = std::min(own.last, row + step);
+          ahead.clear();
+          if (!large) list({end, std::min(own.last, end + step)}, ahead);
+          ahead.spread(passes * step * weight_bytes / kVectorBytes);
+          body(crew, {{row, end}, ties}, large ? nullptr : &ahead);
+        }
       }
     });
   }
@@ -221,7 +230,7 @@ struct Plan {
 // A chunk's cells as the rows of a matrix, with a plane for each permutation.
 struct Panel {
   const Plan& plan;
-  Range chunk;
+  Chunk chunk;
   Index stride;
   Real* data;
   Index plane_size = plan.chunk_rows * stride + kLanes;
@@ -240,6 +249,9 @@ struct Panel {
   }
 
   __attribute__((noinline)) void scatter(Range own, Visitor write) const {
+    for (int g = 0; g < plan.mixer.group.size; g++)
+      if (chunk.ties >= plan.mixer.group.zero_from[g])  // which no multiply has written
+        std::fill_n(row(own.first) + g * plane_size, own.count() * stride, Real(0));
     plan.mixer.group.back(row(own.first), plane_size, own.count() * stride);
     write(plan.cells, own, row(own.first), plane_size);
   }
@@ -251,13 +263,13 @@ __attribute__((noinline)) inline void mix(const Mixer& mixer, const Multiply& mu
   const Strips& shape = multiply.shape;
   const Real* packed = mixer.pack(shape, false);
   const Plan plan(mixer, shape);
-  plan.sweep(1, [&](Index crew, Range chunk, Prefetcher* ahead) {
+  plan.sweep(1, [&](Index crew, Chunk chunk, Prefetcher* ahead) {
     Real* scratch = plan.scratch + crew * plan.scratch_size;
     const Panel in{plan, chunk, mixer.operands.stride, scratch};
     const Panel out{plan, chunk, mixer.results.stride, in.end()};
     plan.share(chunk, [&](Range own) { in.gather(own, read); });
     plan.share({0, shape.count}, [&](Range strips) {
-      mixer.group.terms([&](Fourier::Term term) {
+      mixer.group.terms(chunk.ties, [&](Fourier::Term term) {
         multiply(strips, chunk.count(), in.plane(term.operand),
                  packed + term.weight * shape.size, out.plane(term.result), term.m > 0,
                  ahead);

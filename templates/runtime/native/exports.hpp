@@ -32,9 +32,9 @@ struct Request {
 
 constexpr Index kNoMemory = -1, kMisfit = -2;
 
-// Each calling thread keeps so much scratch memory, to save faulting it in again.
+// Each calling thread keeps up to so much scratch memory, not to fault it in again.
 #ifndef PERMEQ_KEPT_BYTES
-#define PERMEQ_KEPT_BYTES (32 << 20)
+#define PERMEQ_KEPT_BYTES (256 << 20)
 #endif
 
 // Returns the size of `kept` if asked, or else the bytes of its scratch memory.

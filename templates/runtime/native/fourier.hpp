@@ -6,11 +6,12 @@
 #include "vectors.hpp"
 
 // A group permutes the last `degree` axes. `irreps` has a row for each entry of each
-// irreducible representation, and a column for each permutation.
+// irreducible representation, and a column for each permutation. A row's component is
+// 0 on a cell that has `zero_from` ties between its indices, or more.
 struct Identity {
   static constexpr int degree = 0, size = 1;
   static constexpr int permutations[1][kMaxOrder] = {};
-  static constexpr int dimensions[1] = {1};
+  static constexpr int dimensions[1] = {1}, zero_from[1] = {1};
   static constexpr double irreps[1][1] = {{1}};
 };
 
@@ -44,14 +45,15 @@ void transform(Real* data, Index plane, Index size) {
 
 struct Fourier {
   int degree, size;
-  const int* dimensions;
+  const int *dimensions, *zero_from;
   const int (*permutations)[kMaxOrder];
   void (*into)(Real*, Index, Index), (*back)(Real*, Index, Index);
 
   template <class Group>
   static constexpr Fourier of() {
-    return {Group::degree,       Group::size,             Group::dimensions,
-            Group::permutations, transform<Group, false>, transform<Group, true>};
+    return {Group::degree,         Group::size,         Group::dimensions,
+            Group::zero_from,      Group::permutations, transform<Group, false>,
+            transform<Group, true>};
   }
 
   // The axis of a cell that becomes this one in its mirror image under g.
@@ -66,15 +68,15 @@ struct Fourier {
   };
 
   template <class Body>
-  void terms(const Body& body) const {
+  void terms(int ties, const Body& body) const {
     const int* dimension = dimensions;
     for (int first = 0, d; first < size; first += d * d) {
       d = *dimension++;
       for (int b = 0; b < d; b++)
         for (int m = 0; m < d; m++)
           for (int a = 0; a < d; a++)
-            body(
-                Term{first + a * d + m, first + b * d + m, first + a * d + b, a, b, m});
+            if (const int row = first + a * d; ties < zero_from[row])
+              body(Term{row + m, first + b * d + m, row + b, a, b, m});
     }
   }
 };

@@ -14,6 +14,7 @@ inline auto visit(const Body& body, Index s, const At& at, More... more) {
 
 // Numbers the cells of a batch as rows. Of those that differ by a permutation of the
 // last `sorted` axes it takes one, tile by tile, so that mirror images lie close too.
+// Those with a tie between two of these indices come later, and with two ties last.
 class Cells {
  public:
   Index rows = 0;
@@ -23,10 +24,14 @@ class Cells {
     for (const bool fill : {false, true}) {
       if (fill) runs_ = call.memory.take<Run>(count_ + 1);
       count_ = rows = 0;
-      for (Index s = 0; s < call.samples; s++) tiles(s, 0, {});
+      for (int ties = 0; ties < 3; starts_[++ties] = rows)
+        for (Index s = 0; s < call.samples && (ties == 0 || ties < sorted); s++)
+          ties ? tied(s, ties) : tiles(s, 0, {});
     }
     runs_[count_].row = rows;
   }
+
+  Range with_ties(int ties) const { return {starts_[ties], starts_[ties + 1]}; }
 
   // body(row, s, at, length) for each run of `length` cells along the last axis.
   template <class Body>
@@ -68,20 +73,38 @@ class Cells {
     Index end = axes_.order ? axes_.size(s, axis) : 1;
     if (axis >= tiled_) end = std::min(end, at[axis] + side());
     else if (axis < last_) end = at[axis] + 1;
-    if (axis > tiled_) at[axis] = std::max(at[axis], at[axis - 1]);
-    if (axis < last_) {
-      for (; at[axis] < end; at[axis]++) tile(s, axis + 1, at);
-    } else if (at[axis] < end) {
-      if (runs_) runs_[count_] = {rows, s, at};
-      count_++;
-      rows += end - at[axis];
+    if (axis > tiled_) at[axis] = std::max(at[axis], at[axis - 1] + 1);
+    if (axis == last_) return add(s, at, end - at[axis]);
+    for (; at[axis] < end; at[axis]++) tile(s, axis + 1, at);
+  }
+
+  // A single tie is between the first two of the sorted axes.
+  __attribute__((noinline)) void tied(Index s, int ties) {
+    const Index n = axes_.size(s, last_);
+    for (Index i = 0; i < n; i++) {
+      if (tiled_ == 1) {
+        for (Index first = 0; first < axes_.size(s, 0); first++)
+          add(s, {first, i, i}, 1);
+      } else if (ties == last_) {
+        add(s, {i, i, i}, 1);
+      } else {
+        add(s, {i, i, 0}, i);
+        add(s, {i, i, i + 1}, n - i - 1);
+      }
     }
+  }
+
+  void add(Index s, const At& at, Index length) {
+    if (length <= 0) return;
+    if (runs_) runs_[count_] = {rows, s, at};
+    count_++;
+    rows += length;
   }
 
   Axes axes_;
   int last_, tiled_;  // the last axis, and the first of the sorted ones
   Run* runs_ = nullptr;
-  Index count_ = 0;
+  Index count_ = 0, starts_[4] = {};
 };
 
 // body(s, i, ...) for every real cell.
