@@ -94,8 +94,8 @@ def main() -> None:
     for name in arguments.cases or MAIN:
         best = race(MAIN[name], arguments.seconds)
         ours, slow = best["ours"], best["algorithm 2"]
-        figures = 1000 * ours, ours / best["dense"], slow / ours
-        print("| {} | {:.3g} | {:.1f} | {:.1f} |".format(name, *figures), flush=True)
+        figures = float(f"{1000 * ours:.3g}"), ours / best["dense"], slow / ours
+        print("| {} | {:g} | {:.1f} | {:.1f} |".format(name, *figures), flush=True)
 
 
 if __name__ == "__main__":
