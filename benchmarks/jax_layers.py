@@ -61,7 +61,10 @@ def training_step(layer: Layer, params: Params, x: Array, cotangent: Array) -> S
         y, backward = jax.vjp(layer, params, x)
         return y, backward(cotangent)  # without y, jit would drop the forward pass
 
-    return lambda: jax.block_until_ready(step(params, x, cotangent))
+    return lambda: [
+        array.block_until_ready()
+        for array in jax.tree.leaves(step(params, x, cotangent))
+    ]
 
 
 def race(case: PlainCase, seconds: float) -> dict[str, float]:

@@ -71,10 +71,9 @@ class _Signature(NamedTuple):
             shape = _checked_shape(what, tensor, axes)
             if batch is None:
                 batch = shape[: -len(axes)]
-            if shape[: -len(axes)] != batch:
+            if (own := shape[: -len(axes)]) != batch:
                 raise ValueError(
-                    f"{what} has the batch axes {shape[: -len(axes)]}, "
-                    f"but {shapes[0][0]} has {batch}"
+                    f"{what} has the batch axes {own}, but {shapes[0][0]} has {batch}"
                 )
             for axis, size in zip(axes, shape[-len(axes) :], strict=True):
                 if (
