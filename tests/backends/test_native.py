@@ -95,6 +95,7 @@ def test_many_tiles_on_several_threads(k, n, channels, dtype, flags, monkeypatch
     layer = make(k, k, channels, dtype=dtype, native=True)
     tolerance = 2e-3 if dtype == torch.float32 else 1e-9
     x = sample(layer, n)
+    check(layer, {"n": n}, 1, "", on_schedule(layer), tolerance)
     with threads(3):
         for masked in "", "n":
             check(layer, {"n": n}, 2, masked, on_schedule(layer), tolerance)

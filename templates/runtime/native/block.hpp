@@ -143,9 +143,9 @@ struct Chunk : Range {
   int ties;
 };
 
-// How a block's cells are cut into chunks. With small weights each thread is a crew,
-// with chunks and weight gradients of its own. With large ones the threads form one
-// crew, which shares each chunk and divides the weights.
+// How a block's cells are cut into chunks. As a rule each thread is a crew, with chunks
+// and weight gradients of its own. With large weights and few cells, or huge weights,
+// the threads form one crew, which shares each chunk and divides the weights.
 struct Plan {
   const Mixer& mixer;
   Cells cells;
@@ -162,11 +162,15 @@ struct Plan {
     const Index row_size = planes * (of.operands.stride + of.results.stride);
     const Index tasks = of.call.tasks(cells.rows * weight_bytes / kVectorBytes / 4);
     large = weight_bytes > 600000;
-    crews = large ? 1 : std::clamp<Index>(cells.rows, 1, tasks);
-    crew_size = large ? tasks : 1;
-    const Index cached =  // about as many rows as the first cache holds
-        std::max<Index>(60000 / (row_size * number) / kRowStep, 1) * kRowStep;
-    const Index most = large ? 384 : weight_bytes > 16384 ? 96 : cached;
+    const bool few = tasks > 1 && cells.rows < 256 * tasks;
+    const bool shared = large && (few || tasks * weight_bytes > 16 << 20);
+    crews = shared ? 1 : std::clamp<Index>(cells.rows, 1, tasks);
+    crew_size = shared ? tasks : 1;
+    // A chunk fits the first cache if the weights do, and otherwise the second.
+    const bool small = weight_bytes <= 16384;
+    const Index fits = (small ? 60000 : 260000) / (row_size * number * kRowStep);
+    Index most = std::clamp<Index>(fits, 1, small ? 32 : 4) * kRowStep;
+    if (large) most = shared ? 384 : 144;
     chunk_rows = std::min(most, round_up(cells.rows / crews + 1, kRowStep));
     scratch_size = chunk_rows * row_size + 2 * planes * kLanes;
     scratch = of.call.memory.take<Real>(crews * scratch_size);
