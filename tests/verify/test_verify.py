@@ -14,7 +14,9 @@ from hypothesis import strategies as st
 
 from permeq_codegen import generate
 from permeq_codegen.core import Term, parse_signature
+from permeq_codegen.spec.layer import layer_spec
 from permeq_codegen.vendoring.header import read_header
+from permeq_codegen.verify import verify as checks
 from permeq_codegen.verify.batch import Batch, Case
 from permeq_codegen.verify.definition import Definition
 
@@ -324,8 +326,9 @@ def test_it_says_when_the_kernels_did_not_run(verify, monkeypatch, tmp_path):
     assert result.output.endswith("not tested: kernels; all other checks passed\n")
 
 
-def test_a_jax_file_and_a_fault_in_its_gradients(verify):
-    text = source(1, 0, backend="jax", exponents=True)
+def test_a_jax_file_and_a_fault_in_its_gradients(verify, tmp_path):
+    options = {"backend": "jax", "exponents": True}
+    text = source(1, 0, **options)
     result = verify(text)
     assert result.exit_code == 0 and "JAX, 1->0" in result.output, result.output
     text += (
@@ -333,7 +336,10 @@ def test_a_jax_file_and_a_fault_in_its_gradients(verify):
         "    frozen = {'exponent': jax.lax.stop_gradient(params['exponent'])}\n"
         "    return original(params | frozen, x, **given)\n"
     )
-    assert "gradient for exponent (" in failures(verify(text))["fast path"]
+    (tmp_path / "edited.py").write_text(text, encoding="utf-8")
+    results = checks(tmp_path / "edited.py", lambda _: layer_spec(1, 0, **options))
+    first = next(result for result in results if not result.passed)  # the rest is slow
+    assert first.check == "fast path" and "gradient for exponent (" in first.detail
 
 
 @pytest.mark.parametrize("tail", ["def (", "import absent_module", "raise SystemExit"])
