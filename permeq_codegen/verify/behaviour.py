@@ -14,9 +14,11 @@ from .subject import Failure, Packed, Subject
 from .trial import Trial
 
 # Values for a file's switches that send a small input down each of its other paths.
+_NOT_SMALL = {"_SMALL_CELLS": 0, "_SPARSE_TERMS": 0, "_BITWISE_FROM": 0}
+_IN_PIECES = {"_PIECE": 20, "_LONGEST_BAG": 4, "_CACHED_VALUES": 20}
 _PATHS: dict[str, dict[str, Any]] = {
-    "large inputs": {"_SPARSE_TERMS": 0, "_BITWISE_FROM": 0, "_PIECE": 20},
-    "wide inputs": {"_SPARSE_TERMS": 0, "_FOURIER_FROM": 0, "_FOURIER_WIDTH": 0},
+    "large inputs": _NOT_SMALL | _IN_PIECES,
+    "wide inputs": _NOT_SMALL | {"_FOURIER_FROM": 0, "_FOURIER_WIDTH": 0},
     "compilers and torch.func": {"_is_plain_eager": lambda *tensors: False},
 }
 
@@ -136,7 +138,8 @@ def _on_every_path(subject: Subject, cases: list[Case]) -> None:
         if present := {k: value for k, value in switches.items() if k in names}:
             try:
                 with patch.dict(names, present):
-                    Trial(subject, cases[0]).check_gradients()
+                    for case in cases[:2]:
+                        Trial(subject, case).check_gradients()
             except Failure as failure:
                 raise Failure(f"{failure}, in the code for {path}") from None
 

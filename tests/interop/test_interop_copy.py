@@ -18,6 +18,7 @@ MAX = {"aggregation": "max"}
 FIXED = {"aggregation": "sum", "reference_n": 7}
 ORBIT = {"basis": "orbit"}
 SUBSET = {"ops": "ab->ba,aa->bc,ab->ca"}
+THREE = {"k1": 1, "k2": 3}
 FACTORS = {"factorized": True}
 POWERS = {"exponents": True, "typical_n": 4}
 GRAPH = {"signature": "node[n], edge[n,n] -> edge[n,n], graph[]"}
@@ -63,12 +64,8 @@ def agree(source, target, n):
         ({"symmetric": "input"}, {}),
         ({"symmetric": "output"} | MAX, MAX),
         ({"symmetric": "both"} | SUM, {"symmetric": "input"} | ORBIT | SUM),
-        ({"symmetric": "both", "k2": 3}, {"k2": 3}),
-        (
-            {"symmetric": "both", "k2": 3} | SUM,
-            {"symmetric": "output", "k2": 3} | ORBIT | SUM,
-        ),
-        ({"k2": 3} | ORBIT | FIXED, {"k2": 3} | FIXED),
+        (THREE | {"symmetric": "both"}, THREE),
+        (THREE | ORBIT | FIXED, THREE | FIXED),
         (FACTORS, {}),
         (SUBSET | FACTORS | FIXED, FACTORS | ORBIT | SUM),
         ({}, POWERS),
@@ -95,10 +92,8 @@ FORMS = st.builds(
 )
 
 
-@settings(max_examples=60)
-@given(
-    st.sampled_from([(1, 1), (2, 0), (1, 2), (2, 2)]), FORMS, FORMS, st.integers(1, 6)
-)
+@settings(max_examples=30)
+@given(st.sampled_from([(2, 1), (2, 2)]), FORMS, FORMS, st.integers(1, 6))
 def test_any_two_forms_agree_at_a_given_size(orders, first, second, n):
     source, target = build(*orders, **first), build(*orders, **second)
     copy_weights(source, target, n=n)

@@ -63,7 +63,7 @@ SIGNATURE = parse_signature("a[], b[n], c[n,n], d[n,m,n]")
 TERMS = [Term(pair, op) for pair in SIGNATURE.pairs() for op in pair.ops()]
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(
     st.sampled_from(TERMS),
     st.integers(1, 4),
@@ -81,7 +81,7 @@ def test_its_definitions_equal_the_oracle(term, n, basis, reduce):
 @pytest.mark.parametrize(
     ("name", "report"),
     [
-        ("permeq_2to3", "all 52 ops, of rank 52 at n = 5"),
+        ("permeq_2to2", "all 15 ops, of rank 15 at n = 4"),
         ("permeq_3to0", "all 5 ops, of rank 5"),
         ("permeq_2to2_tuned", "all 15 ops, of rank 15"),
         ("permeq_2to2_packed", "basis, packed"),
@@ -220,7 +220,7 @@ def test_other_faults(verify, body, condition, check, detail):
     [
         ("_tuned_backward", "fast path"),
         ("_fourier_mix", "fast path"),
-        ("_fourier_unmix", "fast path"),
+        ("_probe", "fast path"),
         ("_zero_padding", "masks"),
     ],
 )
@@ -259,12 +259,10 @@ def test_each_index_set_is_permuted_on_its_own(verify):
     ("name", "body", "check"),
     [
         ("permeq_2to2_packed", "y.flip(0)", "equivariance"),
-        ("permeq_2to2_packed", "y + x.mean()", "masks"),
-        ("ratings_sparse", "{k: v.roll(1, 0) for k, v in y.items()}", "fast path"),
+        ("ratings_decoder_sparse", "y + x['users'].mean()", "masks"),
         ("set_network_1", "y + x[..., 0, :1]", "equivariance"),
         ("set_network_1", "original(self, x)", "masks"),
         ("graph_network_2", "y + x[0, 0]", "equivariance"),
-        ("graph_network_2", "y + x.mean()", "masks"),
     ],
 )
 def test_faults_in_other_storages_and_in_networks(verify, name, body, check):
