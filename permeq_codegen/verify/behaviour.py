@@ -15,7 +15,7 @@ from .trial import Trial
 
 # Values for a file's switches that send a small input down each of its other paths.
 _NOT_SMALL = {"_SMALL_CELLS": 0, "_SPARSE_TERMS": 0, "_BITWISE_FROM": 0}
-_IN_PIECES = {"_PIECE": 20, "_LONGEST_BAG": 4, "_CACHED_VALUES": 20}
+_IN_PIECES = {"_PIECE": 20, "_LONGEST_BAG": 4}
 _PATHS: dict[str, dict[str, Any]] = {
     "large inputs": _NOT_SMALL | _IN_PIECES,
     "wide inputs": _NOT_SMALL | {"_FOURIER_FROM": 0, "_FOURIER_WIDTH": 0},

@@ -225,7 +225,7 @@ def test_other_faults(verify, body, condition, check, detail):
     ],
 )
 def test_it_reaches_every_path_of_a_tuned_file(verify, function, check):
-    spoil = f"{function}.__code__ = (lambda *_, **__: reached).__code__\n"
+    spoil = f"{function} = lambda *_, **__: reached\n"
     failed = failures(verify(committed("permeq_2to2_tuned") + spoil))
     assert "'reached' is not defined" in failed[check]
 
