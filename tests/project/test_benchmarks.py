@@ -48,7 +48,7 @@ def test_a_run_writes_json_and_a_chart(tmp_path, monkeypatch, capsys):
     )
 
 
-def test_sparse_memory_follows_the_cells_and_not_the_square_of_the_entities():
+def test_sparse_memory_follows_the_cells(unformatted):
     case = plain(2, 2, 1, 500, 8, 8, cells=2000, undirected=True)
     cells = Workload(case).cells
     assert set(map(tuple, cells.T.tolist())) == set(
