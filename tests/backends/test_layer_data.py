@@ -16,6 +16,8 @@ from layers import (
     with_gradients,
 )
 
+pytestmark = pytest.mark.usefixtures("unformatted")
+
 both_files = pytest.mark.parametrize("tuned", FILES)
 aggregations = pytest.mark.parametrize("aggregation", ["mean", "sum", "max"])
 

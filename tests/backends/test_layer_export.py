@@ -19,7 +19,9 @@ VARIANTS = {
     ),
     "subset": (1, 2, {"ops": "a->ba", "symmetric": "output"}),
 }
-pytestmark = pytest.mark.parametrize("masked", [False, True], ids=["full", "masked"])
+# Compiling is slow, so only those that scale by n in their own way go both ways.
+CASES = [(v, True) for v in VARIANTS if v != "3to3-tuned"]
+CASES += [(v, False) for v in ("2to2", "orbit", "published")]
 
 
 def build(variant):
@@ -40,7 +42,8 @@ def dynamic_shapes(layer, masked):
 
 
 @pytest.mark.parametrize(
-    "variant, backend", [("tuned", "inductor"), *[(v, "aot_eager") for v in VARIANTS]]
+    "variant, masked, backend",
+    [("tuned", True, "inductor"), *[(*case, "aot_eager") for case in CASES]],
 )
 def test_one_compilation_serves_every_n(variant, backend, masked):
     torch.compiler.reset()
@@ -56,7 +59,7 @@ def test_one_compilation_serves_every_n(variant, backend, masked):
     assert counter.frame_count == 1
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant, masked", [*CASES, ("3to3-tuned", False)])
 def test_export_and_onnx_run_at_another_size(variant, masked):
     layer = build(variant).eval()
     example, shapes = inputs(layer, 4, 5, masked), dynamic_shapes(layer, masked)

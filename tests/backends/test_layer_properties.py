@@ -1,12 +1,15 @@
 """Every option at once, drawn at random and compared with the oracle."""
 
 import oracle
+import pytest
 import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from layers import assert_same, make, poisoned, sample, size, with_gradients
 
 from permeq_codegen import PermeqError
+
+pytestmark = pytest.mark.usefixtures("unformatted")
 
 AGGREGATIONS = [
     {"aggregation": "mean"},

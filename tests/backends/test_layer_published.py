@@ -16,6 +16,8 @@ from layers import (
     with_gradients,
 )
 
+pytestmark = pytest.mark.usefixtures("unformatted")
+
 OPTIONS = pytest.mark.parametrize(
     "factorized, exponents", [(True, False), (False, True), (True, True)]
 )

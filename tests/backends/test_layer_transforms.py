@@ -10,6 +10,8 @@ from layers import FILES, assert_same, make, ragged_mask, sample
 from safetensors.torch import load, save
 from torch import func
 
+pytestmark = pytest.mark.usefixtures("unformatted")
+
 VARIANTS = {
     "2to2": (2, 2, {}),
     "3to3": (3, 3, {}),

@@ -8,6 +8,8 @@ import sympy
 import torch
 from layers import FILES, assert_same, make, module, sample, size, with_gradients
 
+pytestmark = pytest.mark.usefixtures("unformatted")
+
 ORDERS = [(k1, k2) for k1 in range(7) for k2 in range(7 - k1)]
 LARGER = [(4, 3), (2, 5)]
 HIGH_OPS = {

@@ -14,6 +14,8 @@ from torch._dynamo.testing import CompileCounterWithBackend
 
 from permeq_codegen import generate
 
+pytestmark = pytest.mark.usefixtures("unformatted")
+
 MOLECULE = "node[n], edge[n,n], graph[]"
 MATRIX = "[user,item]"
 MLP = "w1[h1,inp], b1[h1], w2[h2,h1], b2[h2], w3[out,h2], b3[out]"
