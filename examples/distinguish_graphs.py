@@ -1,7 +1,8 @@
-"""Count the pairs of graphs that an untrained GraphNetwork cannot tell apart.
+"""Count the pairs of graphs that untrained GraphNetworks cannot tell apart.
 
-Two graphs count as alike if their outputs differ by little more than rounding, which is
-measured on relabelled copies. The Weisfeiler-Leman test (1-WL) is counted beside it.
+Each draw of random weights splits the classes of graphs that were alike so far. Outputs
+differ if they do so by far more than rounding, which is measured on relabelled copies.
+The pairs that the Weisfeiler-Leman test (1-WL) leaves are counted beside them.
 """
 
 import warnings
@@ -16,15 +17,15 @@ from harness import (
     graph_network,
     make_parser,
     path,
+    positive,
     report,
     run,
 )
 from torch import Tensor, nn
-from tqdm import tqdm
+from tqdm import trange
 
 WIDTH = 16
-OUTPUTS = 8
-MARGIN = 10  # the threshold, as a multiple of the largest rounding error seen
+MARGIN = 100  # the threshold, as a multiple of the largest rounding error seen
 BATCH_CELLS = 30_000
 
 
@@ -42,9 +43,9 @@ def read_graph6(file: Path) -> list[nx.Graph]:
 
 @torch.no_grad()
 def outputs(model: nn.Module, graphs: list[Tensor], batch_size: int) -> Tensor:
-    """[graphs, OUTPUTS] from adjacency matrices. All nodes have the same feature."""
+    """A number for each adjacency matrix. All nodes have the same feature."""
     results = []
-    for start in tqdm(range(0, len(graphs), batch_size), unit="batch"):
+    for start in range(0, len(graphs), batch_size):
         part = graphs[start : start + batch_size]
         sizes = torch.tensor([len(adjacency) for adjacency in part])
         starts = sizes.cumsum(0) - sizes
@@ -52,7 +53,7 @@ def outputs(model: nn.Module, graphs: list[Tensor], batch_size: int) -> Tensor:
         batch = torch.repeat_interleave(sizes)
         x = torch.ones(len(batch), 1, dtype=torch.float64)
         results.append(model(x, torch.cat(edges).T, None, batch, len(part)))
-    return torch.cat(results)
+    return torch.cat(results).squeeze(1)
 
 
 def relabelled(adjacency: Tensor) -> Tensor:
@@ -60,17 +61,33 @@ def relabelled(adjacency: Tensor) -> Tensor:
     return adjacency[order][:, order]
 
 
-def compare(y: Tensor, colours: Tensor, threshold: float) -> tuple[int, int, float]:
-    """The pairs alike, those of them with one colour, and the least gap of the rest."""
-    alike = shared = 0
-    gap = torch.inf
-    for i in range(len(y) - 1):
-        distances = (y[i + 1 :] - y[i]).abs().amax(1)
-        close = distances <= threshold
-        alike += int(close.sum())
-        shared += int((colours[i + 1 :][close] == colours[i]).sum())
-        gap = min(gap, float(distances.masked_fill(close, torch.inf).min()))
-    return alike, shared, gap
+def randomise(model: nn.Module, sample: list[Tensor]) -> None:
+    """Weigh all ops alike, and centre each ReLU on its values for `sample`."""
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm1d):
+            module.momentum = 1.0
+        elif hasattr(module, "op_names"):
+            nn.init.normal_(module.get_parameter("weight"), std=WIDTH**-0.5)
+    outputs(model.train(), sample, len(sample))
+    model.eval()
+
+
+def clusters(y: Tensor, threshold: float) -> Tensor:
+    """A number for each value, shared with its neighbours within `threshold`."""
+    values, order = y.sort()
+    return (values.diff(prepend=values[:1]) > threshold).cumsum(0)[order.argsort()]
+
+
+def common(first: Tensor, second: Tensor) -> Tensor:
+    """The classes of those that share a class in both."""
+    both = torch.stack([first, second], dim=1)
+    classes: Tensor = torch.unique(both, dim=0, return_inverse=True)[1]
+    return classes
+
+
+def pairs(classes: Tensor) -> int:
+    sizes = classes.bincount()
+    return int((sizes * (sizes - 1) // 2).sum())
 
 
 def wl_colours(graphs: list[nx.Graph]) -> Tensor:
@@ -84,7 +101,8 @@ def wl_colours(graphs: list[nx.Graph]) -> Tensor:
 def main() -> None:
     parser = make_parser(__doc__, order=2, curve=False)
     parser.add_argument("--data", type=path, required=True, help="a file in graph6")
-    add_graph_options(parser, layers=4)
+    parser.add_argument("--draws", type=positive, default=30, help="default: 30")
+    add_graph_options(parser, layers=6)
     args = parser.parse_args()
     torch.manual_seed(args.seed)
 
@@ -92,27 +110,36 @@ def main() -> None:
     matrices = [torch.tensor(nx.to_numpy_array(graph, dtype=bool)) for graph in graphs]
     n = max(1, *map(len, graphs))
     kind = graph_network(args, n)
-    model = kind(
-        1, 0, WIDTH, OUTPUTS, args.layers, aggregation="sum", reference_n=n / 2
-    )
-    model.double().eval()
     batch_size = max(1, BATCH_CELLS // graph_cells(args, n))
-    y = outputs(model, matrices, batch_size)
-    again = outputs(model, list(map(relabelled, matrices)), batch_size)
-    last_digit = torch.finfo(y.dtype).eps * y.abs().max()
-    threshold = MARGIN * float(max((y - again).abs().max(), last_digit))
+
+    classes, left, thresholds = torch.zeros(len(graphs), dtype=torch.long), [], []
+    for _ in trange(args.draws, unit="draw"):
+        undecided = (classes.bincount()[classes] > 1).nonzero().squeeze(1)
+        undecided = undecided[torch.randperm(len(undecided))]
+        own = [matrices[index] for index in undecided.tolist()]
+        model = kind(1, 0, WIDTH, 1, args.layers).double()
+        randomise(model, own[:batch_size])
+        y = outputs(model, own, batch_size)
+        rounding = (y - outputs(model, list(map(relabelled, own)), batch_size)).abs()
+        last_digit = torch.finfo(y.dtype).eps * (1 + y.abs().max())
+        thresholds.append(MARGIN * float(max(rounding.max(), last_digit)))
+        seen = torch.zeros_like(classes)
+        seen[undecided] = clusters(y, thresholds[-1])
+        classes = common(classes, seen)
+        left.append(pairs(classes))
+        if not left[-1]:
+            break
 
     colours = wl_colours(graphs)
-    alike, shared, gap = compare(y, colours, threshold)
     report(
         args,
         model,
-        pairs=len(graphs) * (len(graphs) - 1) // 2,
-        alike=alike,
-        alike_for_wl=sum(k * (k - 1) // 2 for k in colours.bincount().tolist()),
-        alike_for_both=shared,
-        threshold=float(f"{threshold:.1e}"),
-        least_gap=float(f"{gap:.1e}") if gap < torch.inf else None,
+        pairs=pairs(torch.zeros_like(classes)),
+        alike=left[-1],
+        alike_for_wl=pairs(colours),
+        alike_for_both=pairs(common(classes, colours)),
+        draws_needed=1 + left.index(left[-1]),
+        largest_threshold=float(f"{max(thresholds):.1e}"),
         product=args.product,
     )
 

@@ -199,7 +199,7 @@ def test_the_product_tells_apart_what_1_wl_cannot(tmp_path):
     data = tmp_path / "graphs.g6"
     data.write_text(f"{hexagon}\r\n{triangles}\n\n{path} \n{hexagon_again}")
     for options, alike in ([], 3), (["--product"], 1):
-        result = metrics("distinguish_graphs", "--data", data, *options)
+        result = metrics("distinguish_graphs", "--data", data, "--draws", 3, *options)
         assert (result["pairs"], result["alike_for_wl"]) == (6, 3)
         assert result["alike"] == result["alike_for_both"] == alike
 
