@@ -134,7 +134,7 @@ def test_tracing_works_and_scripting_does_not():
     layer = make(2, 2)
     traced, x = torch.jit.trace(layer, sample(layer, 3)), sample(layer, 3)
     assert_same(traced(x), layer(x))
-    with pytest.raises(Exception, match="(?i)script|support|compiled"):
+    with pytest.raises((ValueError, RuntimeError, torch.jit.frontend.FrontendError)):
         torch.jit.script(layer)
 
 

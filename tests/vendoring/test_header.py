@@ -69,7 +69,7 @@ FORMATTERS = {
 
 @pytest.fixture(scope="module")
 def layer_body():
-    return read_header(generate(2, 2)).body
+    return read_header(generate(2, 2, line_length=72)).body
 
 
 @pytest.mark.parametrize("formatter", FORMATTERS)
