@@ -1,6 +1,7 @@
 """How long the command takes, start to finish: `python -m benchmarks.generation`."""
 
 import os
+import shlex
 import subprocess
 import sys
 import time
@@ -13,12 +14,13 @@ COMMANDS = {
     "--k1 4 --k2 3": 1,
     "--k1 4 --k2 4": 1,
     "--k1 5 --k2 4": 1,
+    "--k1 1 --k2 8 --ops 'a->abcdefgh'": 1,
 }
 
 
 def run(arguments: str) -> tuple[float, float]:
     """Seconds, and peak memory in MB."""
-    command = [sys.executable, "-m", "permeq_codegen", *arguments.split()]
+    command = [sys.executable, "-m", "permeq_codegen", *shlex.split(arguments)]
     start = time.perf_counter()
     child = subprocess.Popen(
         command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL

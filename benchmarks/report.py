@@ -73,7 +73,9 @@ def draw(results: Results, path: Path) -> None:
         for name, (label, colour) in _BARS.items()
         if any(name in row for row in results.values())
     ]
-    figure.legend(handles=keys, frameon=False, loc="outside lower center", ncols=7)
+    figure.legend(
+        handles=keys, frameon=False, loc="outside lower center", ncols=7, fontsize=8.5
+    )
     figure.savefig(path, dpi=110)
 
 
@@ -88,9 +90,10 @@ def _draw_panel(axes: Any, title: str, results: Results) -> None:
             axes.bar_label(bar, [label], fontsize=7, padding=1)
     axes.axhline(1, color="black", linewidth=0.5, zorder=0)
     axes.set_yscale("log")
+    axes.margins(x=0.01, y=0.1)
     axes.set_ylim(bottom=0.3)
     axes.yaxis.set_major_formatter("{x:g}×")
     axes.set_ylabel("time over nn.Linear")
-    axes.set_xticks(range(len(results)), list(results), fontsize=9)
+    axes.set_xticks(range(len(results)), [c.replace("_", "\n") for c in results])
     axes.set_title(title, loc="left", fontsize=11)
     axes.spines[["top", "right"]].set_visible(False)
