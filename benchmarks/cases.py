@@ -46,9 +46,11 @@ class PlainCase(Case):
         return self.signature.partition("->")[2].count("n")
 
 
-def plain(k1: int, k2: int, *shape: int, **storage: Any) -> PlainCase:
+def plain(
+    k1: int, k2: int, batch: int, n: int, ins: int, outs: int, **storage: Any
+) -> PlainCase:
     signature = " -> ".join(f"[{','.join('n' * k)}]" for k in (k1, k2))
-    return PlainCase(signature, *shape, **storage)
+    return PlainCase(signature, batch, n, ins, outs, **storage)
 
 
 MAIN = {

@@ -1,11 +1,13 @@
 """Making layers and inputs for the tests."""
 
 import inspect
+import shutil
 import sys
 from collections import Counter
 from contextlib import contextmanager
 
 import oracle
+import pytest
 import torch
 
 from permeq_codegen import generate
@@ -13,6 +15,8 @@ from permeq_codegen.api import import_source
 
 # As a value of `tuned`, "large" sends small samples the way that large ones go.
 FILES = [False, True, "large"]
+
+needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="no C++ compiler")
 
 _modules = {}
 

@@ -1,7 +1,6 @@
 """What the tests of the C++ kernels share."""
 
 import math
-import shutil
 from collections import Counter
 from contextlib import contextmanager
 from unittest import mock
@@ -11,8 +10,6 @@ import pytest
 import torch
 from layers import assert_same, on_dicts, samples_for
 from ragged import Batch
-
-needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="no C++ compiler")
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@
 import onnxruntime
 import pytest
 import torch
-from layers import assert_same, make, sample, with_gradients
+from layers import assert_same, make, needs_compiler, sample, with_gradients
 from torch._dynamo.testing import CompileCounterWithBackend
 
 VARIANTS = {
@@ -43,7 +43,10 @@ def dynamic_shapes(layer, masked):
 
 @pytest.mark.parametrize(
     "variant, masked, backend",
-    [("tuned", True, "inductor"), *[(*case, "aot_eager") for case in CASES]],
+    [
+        pytest.param("tuned", True, "inductor", marks=needs_compiler),
+        *[(*case, "aot_eager") for case in CASES],
+    ],
 )
 def test_one_compilation_serves_every_n(variant, backend, masked):
     torch.compiler.reset()

@@ -8,14 +8,21 @@ import pytest
 import torch
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
-from layers import assert_same, make, make_for, ragged_mask, sample, with_gradients
+from layers import (
+    assert_same,
+    make,
+    make_for,
+    needs_compiler,
+    ragged_mask,
+    sample,
+    with_gradients,
+)
 from native_checks import (
     by_set,
     check,
     check_packed,
     index_sets,
     kernel_calls,
-    needs_compiler,
     on_schedule,
     own_cache,  # noqa: F401
     threads,

@@ -12,8 +12,7 @@ from unittest import mock
 import oracle
 import pytest
 import torch
-from layers import assert_same
-from native_checks import needs_compiler
+from layers import assert_same, needs_compiler
 
 from permeq_codegen import generate
 from permeq_codegen.api import import_source

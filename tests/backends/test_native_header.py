@@ -10,8 +10,8 @@ from pathlib import Path
 import oracle
 import pytest
 import torch
-from layers import assert_same, make_for, samples_for
-from native_checks import index_sets, needs_compiler
+from layers import assert_same, make_for, needs_compiler, samples_for
+from native_checks import index_sets
 
 from permeq_codegen import PermeqError, generate
 

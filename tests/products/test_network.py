@@ -8,7 +8,7 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from layers import assert_same, make, ragged_mask, with_gradients
+from layers import assert_same, make, needs_compiler, ragged_mask, with_gradients
 from torch.nn.utils.parametrize import register_parametrization
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
@@ -53,6 +53,7 @@ def test_invariance_and_op_counts(order, counts):
     assert not net.train()(x).equal(net.eval()(x))
 
 
+@needs_compiler
 def test_the_native_network_runs_its_kernels_and_agrees():
     plain, native = build(1), build(1, native=True)
     native.load_state_dict(plain.state_dict())

@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from layers import assert_same, with_gradients
+from layers import assert_same, needs_compiler, with_gradients
 from torch import nn
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
@@ -194,6 +194,7 @@ def test_two_triangles_and_a_hexagon_take_more_than_order_2(order, multiplies):
     assert gap > 1e-6 if multiplies or order == 3 else gap < 1e-13
 
 
+@needs_compiler
 def test_the_native_network_runs_its_kernels_and_agrees():
     plain, native, ran = build(1, False).train(), build(1, False, True).train(), []
     native.load_state_dict(plain.state_dict())
