@@ -52,10 +52,7 @@ def _ours(work: Workload, groups: Collection[str]) -> Iterator[tuple[str, Conten
         paths["native"] = {"native": True}
 
     for name, options in paths.items():
-        contender = work.ours(**options)
-        if name == "native" and not contender.module.uses_native(work.x):  # type: ignore[operator]
-            raise SystemExit("The kernels would not run: see the warning above.")
-        yield name, contender
+        yield name, work.ours(**options)
     if not isinstance(case, PlainCase):
         return
     if "variants" in groups and case.storage == "dense":

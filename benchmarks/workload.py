@@ -112,7 +112,9 @@ class Workload:
         return layer.to(self.device)
 
     def ours(self, mask: Tensor | None = None, **options: Any) -> Contender:
-        layer = self.layer(**options)
+        layer: Any = self.layer(**options)
+        if options.get("native") and not layer.uses_native(self.x):
+            raise SystemExit("The kernels would not run: see the warning above.")
         if self.case.storage == "dense":
             return Contender(layer, partial(layer, mask=mask), self.x)
         packing = self.packing(self.file(**options))
