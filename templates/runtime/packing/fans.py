@@ -28,7 +28,8 @@ class _Fan:
                 columns.append(column.scatter_(0, each.index, rows)[:-1])
             start += len(small.sample)
         table = torch.stack(columns, 1)
-        self.spreading = _Bags(table[table >= 0], (table >= 0).sum(1))
+        present = table >= 0
+        self.spreading = _Bags(table.masked_select(present), present.sum(1))
 
     def collect(self, x: Tensor) -> Sequence[Tensor]:
         """Each sum and diagonal of x."""

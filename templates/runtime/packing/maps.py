@@ -37,13 +37,18 @@ class _Map:
     def _fill_bags(self, counts: Tensor) -> None:
         found = self.index < len(counts)
         index = self.index.int()
-        self.gathering = _Singles(index if found.all() else index[found], found)
+        stored = index if self.target.complete else index.masked_select(found)
+        self.gathering = _Singles(stored, found)
+        rows = torch.arange(len(index), dtype=index.dtype, device=index.device)
         if self.summed:
-            self.scattering = _Bags(index.argsort(stable=True), counts)
+            in_order = (index[:-1] <= index[1:]).all()  # as in a sum over the last axes
+            members = rows if in_order else index.argsort(stable=True)
+            self.scattering = _Bags(members, counts)
         else:  # one to one, so its inverse needs no sort
             inverse = index.new_empty(len(counts) + 1)
-            inverse.scatter_(0, self.index, torch.arange(len(index)).to(index))
-            self.scattering = _Singles(inverse[:-1][counts > 0], counts > 0)
+            inverse.scatter_(0, self.index, rows)
+            reached = counts > 0
+            self.scattering = _Singles(inverse[:-1].masked_select(reached), reached)
 
     def gather(self, x: Tensor) -> Tensor:
         """[target rows, channels] -> [source rows, channels]."""

@@ -17,10 +17,11 @@ def _starts(counts: Tensor) -> Tensor:
     return counts.cumsum(0) - counts
 
 
-def _runs(counts: Tensor) -> tuple[Tensor, Tensor]:
-    """For runs of these lengths: each item's run, and its place in that run."""
+def _runs(counts: Tensor, first: Tensor | int = 0) -> tuple[Tensor, Tensor]:
+    """For runs of these lengths: each item's run, and its place there from `first`."""
     run = torch.repeat_interleave(counts)
-    return run, torch.arange(len(run), device=run.device) - _starts(counts)[run]
+    shifts = (first - _starts(counts)).index_select(0, run)
+    return run, torch.arange(len(run), device=run.device) + shifts
 
 
 class _Entities(NamedTuple):
@@ -62,20 +63,22 @@ class _AllCells(_Space):
                 f"{_MOST_ROWS} cells. Use smaller batches, or --storage sparse."
             )
         self.starts = _starts(counts)
-        self.sample, place = _runs(counts)
-        self.cells = ()
-        for axis in reversed(axes):
-            size = axis.sizes[self.sample]
-            self.cells = (axis.starts[self.sample] + place % size, *self.cells)
-            place = place // size
+        sample = counts.nonzero().squeeze(1)
+        cells: list[Tensor] = []
+        for axis in axes:  # each row becomes one for each entity of its sample
+            row, entity = _runs(axis.sizes[sample], axis.starts[sample])
+            sample = sample.index_select(0, row)
+            cells = [index.index_select(0, row) for index in cells] + [entity]
+        self.sample, self.cells = sample, tuple(cells)
 
     def find(self, sample: Tensor, cells: Sequence[Tensor]) -> Tensor:
         if len(cells) < 2:
             return cells[0] if cells else sample
-        place = torch.zeros_like(sample)
-        for axis, index in zip(self.axes, cells, strict=True):
-            place = place * axis.sizes[sample] + index - axis.starts[sample]
-        return self.starts[sample] + place
+        place, first = cells[0], self.axes[0].starts  # the place of a sample's first
+        for axis, index in zip(self.axes[1:], cells[1:], strict=True):
+            place = index.addcmul(place, axis.sizes.index_select(0, sample))
+            first = axis.starts.addcmul(first, axis.sizes)
+        return place + (self.starts - first).index_select(0, sample)
 
 
 def _mirror_images(space: _Space) -> Iterator[list[Tensor]]:
