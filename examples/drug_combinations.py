@@ -15,6 +15,7 @@ from harness import (
     Descent,
     InputError,
     best_device,
+    decay,
     make_parser,
     path,
     positive,
@@ -29,6 +30,7 @@ from tqdm import trange
 from permeq_codegen import load_network
 
 WIDTH = 48
+LAYERS = 2
 EMBEDDING = 16
 BATCH = 128
 RATE = 8e-3
@@ -104,7 +106,12 @@ def split(
 
 class GrowthModel(nn.Module):
     def __init__(
-        self, order: int, features: int, width: int = WIDTH, native: bool = False
+        self,
+        order: int,
+        features: int,
+        width: int = WIDTH,
+        native: bool = False,
+        layers: int = LAYERS,
     ) -> None:
         super().__init__()
         self.drug = nn.Embedding(len(DRUGS), EMBEDDING)
@@ -112,7 +119,12 @@ class GrowthModel(nn.Module):
         for embedding in (self.drug, self.dose):
             nn.init.normal_(embedding.weight, std=0.3)
         self.network = load_network(order, native=native).SetNetwork(
-            EMBEDDING + features, width, 1, aggregation="sum", reference_n=MOST_DRUGS
+            EMBEDDING + features,
+            width,
+            1,
+            layers,
+            aggregation="sum",
+            reference_n=MOST_DRUGS,
         )
 
     def forward(self, tokens: Tensor, nearby: Tensor) -> Tensor:
@@ -149,6 +161,8 @@ def main() -> None:
     add("--data", type=path, required=True, help="the folder holding combinations.csv")
     add("--epochs", type=positive, default=20, help="default: %(default)s")
     add("--width", type=positive, default=WIDTH, help="channels (default: %(default)s)")
+    add("--layers", type=positive, default=LAYERS, help="default: %(default)s")
+    add("--weight-decay", type=decay, default=WEIGHT_DECAY, help="default: %(default)s")
     add("--native", action="store_true", help="run the layers as C++ kernels")
     add("--tokens-only", action="store_true", help="leave out the nearby rows' growth")
     add(
@@ -177,9 +191,11 @@ def main() -> None:
     ]
     held_out = make_sets(held_out_rows, known, device)
     features = held_out.nearby.shape[-1]
-    model = GrowthModel(args.order, features, args.width, args.native).to(device)
+    model = GrowthModel(args.order, features, args.width, args.native, args.layers)
+    model.to(device)
     replica = DistributedDataParallel(model) if processes > 1 else model
-    descent = Descent(model, args.epochs * len(draw_batches(train)), RATE, WEIGHT_DECAY)
+    steps = args.epochs * len(draw_batches(train))
+    descent = Descent(model, steps, RATE, args.weight_decay)
 
     scored_on = "validation" if args.validate else "test"
     curve = {}

@@ -18,6 +18,7 @@ from harness import (
     InputError,
     add_graph_options,
     best_device,
+    decay,
     graph_cells,
     graph_network,
     make_parser,
@@ -33,6 +34,7 @@ from tu_data import Graph, read_graphs
 
 RATE = 0.01
 BATCH = 32
+MOST_DEGREE = 64  # higher degrees share its indicator
 
 
 class Example(NamedTuple):
@@ -55,12 +57,15 @@ def as_examples(graphs: list[Graph]) -> list[Example]:
     for graph in graphs:
         n = len(graph.node_types)
         degrees = torch.unique(graph.edges, dim=0)[:, 0].bincount(minlength=n)
-        counts.append(torch.stack([degrees, torch.full((n,), n)], dim=1).log1p())
-    spread, centre = torch.std_mean(torch.cat(counts), dim=0)
+        counts.append(torch.stack([degrees, torch.full((n,), n)], dim=1))
+    spread, centre = torch.std_mean(torch.cat(counts).log1p(), dim=0)
     examples = []
     for graph, own in zip(graphs, counts, strict=True):
         types = nn.functional.one_hot(graph.node_types, node_types)
-        x = torch.cat([types, (own - centre) / spread.clamp(min=0.01)], dim=1)
+        logarithms = (own.log1p() - centre) / spread.clamp(min=0.01)
+        degrees = own[:, 0].clamp(max=MOST_DEGREE)
+        indicators = nn.functional.one_hot(degrees, MOST_DEGREE + 1)
+        x = torch.cat([types, logarithms, indicators], dim=1)
         edge_attr = nn.functional.one_hot(graph.edge_types, edge_types).float()
         examples.append(Example(x, graph.edges.T, edge_attr, graph.label))
     return examples
@@ -110,10 +115,13 @@ def evaluate(model: nn.Module, batches: list[Batch]) -> tuple[float, float]:
 
 
 def fit(
-    model: nn.Module, plan: list[list[list[Example]]], validation: list[Batch]
+    model: nn.Module,
+    plan: list[list[list[Example]]],
+    validation: list[Batch],
+    weight_decay: float,
 ) -> list[float]:
     """Leave `model` at its best epoch, and return each epoch's validation loss."""
-    descent = Descent(model, sum(map(len, plan)), RATE)
+    descent = Descent(model, sum(map(len, plan)), RATE, weight_decay)
     losses: list[float] = []
     for epoch in plan:
         model.train()
@@ -134,6 +142,7 @@ def main() -> None:
     add("--epochs", type=positive, default=30, help="per fold (default: %(default)s)")
     add("--folds", type=positive, default=10, help="at least 3 (default: %(default)s)")
     add("--width", type=positive, default=16, help="channels (default: %(default)s)")
+    add("--weight-decay", type=decay, default=0.0, help="default: %(default)s")
     add_graph_options(parser, layers=2)
     args = parser.parse_args()
     torch.manual_seed(args.seed)
@@ -157,7 +166,8 @@ def main() -> None:
         train = [example for fold in others for example in fold]
         model = kind(*channels, args.width, len(class_sizes), args.layers)
         plan = [group(train, args) for _ in range(args.epochs)]
-        histories.append(fit(model.to(best_device()), plan, held_out[validation]))
+        model.to(best_device())
+        histories.append(fit(model, plan, held_out[validation], args.weight_decay))
         accuracies.append(evaluate(model, held_out[test])[1])
 
     curve = dict(enumerate(map(statistics.fmean, zip(*histories, strict=True)), 1))

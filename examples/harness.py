@@ -51,6 +51,12 @@ def seed(text: str) -> int:
     return int(text)
 
 
+def decay(text: str) -> float:
+    if not 0 <= float(text) <= 10:
+        raise argparse.ArgumentTypeError(f"must be from 0 to 10, got {text}")
+    return float(text)
+
+
 def path(text: str) -> Path:
     return Path(os.path.expanduser(text))
 

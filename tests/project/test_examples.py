@@ -167,15 +167,46 @@ def test_character_counter_learns(blots):
 
 def test_graph_network_learns(tmp_path):
     data = write_rings_and_stars(tmp_path)
-    options = ("--data", data, "--folds", 3, "--epochs", 12, "--product")
+    options = ("--data", data, "--folds", 3, "--epochs", 20, "--product")
     result = metrics("graph_classification", *options)
     assert result["majority"] == 0.5
     assert result["accuracy"] > 0.9
 
 
+def test_each_degree_has_an_indicator_up_to_a_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(graphs, "MOST_DEGREE", 3)
+    seen = set()
+    for graph in graphs.as_examples(
+        graphs.read_graphs(write_rings_and_stars(tmp_path))
+    ):
+        degrees = Counter(graph.edge_index[0].tolist())
+        seen.update(degrees.values())
+        for node, indicators in enumerate(graph.x[:, -4:].tolist()):
+            assert indicators == [d == min(degrees[node], 3) for d in range(4)]
+    assert min(seen) < 3 < max(seen)
+
+
+@pytest.mark.parametrize(
+    ("name", "score", "options"),
+    [
+        ("drug_combinations", "mae", []),
+        ("graph_classification", "validation_loss", ["--folds", 3]),
+    ],
+)
+def test_the_searched_settings_reach_the_model(tmp_path, name, score, options):
+    data = write_rings_and_stars(write_combinations(tmp_path), count=6)
+    plain, decayed, deeper = (
+        metrics(name, "--data", data, "--epochs", 2, *options, *setting)
+        for setting in ([], ["--weight-decay", 10], ["--layers", 3])
+    )
+    assert decayed[score] != plain[score]
+    assert deeper["parameters"] > plain["parameters"]
+
+
 def test_a_graph_is_classified_alike_alone_and_in_a_batch(tmp_path):
     batch = graphs.as_examples(graphs.read_graphs(write_rings_and_stars(tmp_path, 6)))
-    model = example("harness").generated("graph_network_2", "GraphNetwork")(3, 1, 8, 2)
+    network = example("harness").generated("graph_network_2", "GraphNetwork")
+    model = network(batch[0].x.shape[1], 1, 8, 2)
     inputs, labels = graphs.collate(batch)
     batch.sort(key=lambda graph: len(graph.x))
     alone = torch.cat([model.eval()(*graph[:3]) for graph in batch])
@@ -238,6 +269,8 @@ def test_the_other_orders_run(blots, order, monkeypatch):
         ("drug_combinations", [], "combinations.csv does not exist"),
         ("drug_combinations", ["--epochs", 0], "--epochs: must be at least 1"),
         ("drug_combinations", ["--curve", "a.txt"], "not a .png, .pdf or .svg"),
+        ("drug_combinations", ["--weight-decay", "nan"], "must be from 0 to 10"),
+        ("graph_classification", ["--weight-decay", -1], "must be from 0 to 10"),
         ("unique_characters", [], "images_background"),
         ("graph_classification", [], "NAME_A.txt"),
         ("neighbour_degrees", [], "NAME_A.txt"),
