@@ -37,7 +37,7 @@ class _Map:
     def _fill_bags(self, counts: Tensor) -> None:
         found = self.index < len(counts)
         index = self.index.int()
-        stored = index if self.target.complete else index.masked_select(found)
+        stored = index if found.all() else index.masked_select(found)
         self.gathering = _Singles(stored, found)
         rows = torch.arange(len(index), dtype=index.dtype, device=index.device)
         if self.summed:
