@@ -10,8 +10,8 @@ from types import ModuleType
 from typing import Any
 
 from .errors import UnknownOptionError
-from .products.layer import layer_file
-from .products.network import network_spec
+from .outputs.layer import layer_file
+from .outputs.network import network_spec
 from .vendoring.header import stamped
 
 

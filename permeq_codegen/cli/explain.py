@@ -67,8 +67,8 @@ def _layer_text(sizes: dict[str, Any], options: dict[str, Any]) -> str:
         raise PermeqError("the costs as numbers need --n, the number of entities")
     selection = select(**options)
 
-    from ..products.explain.figures import Sizes
-    from ..products.explain.layer import explain_layer
+    from ..outputs.explain.figures import Sizes
+    from ..outputs.explain.layer import explain_layer
 
     if not sizes:
         return explain_layer(selection)
@@ -95,7 +95,7 @@ def _set_sizes(text: str, signature: Signature) -> dict[str, int]:
 
 
 def _ops_text(names: str, options: dict[str, Any]) -> str:
-    from ..products.explain.op import explain_op
+    from ..outputs.explain.op import explain_op
 
     if options["signature"] is None:
         ops = parse_ops(names, options["k1"], options["k2"])

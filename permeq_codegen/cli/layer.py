@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from ..products.layer import layer_file
+from ..outputs.layer import layer_file
 from .options import (
     line_length_option,
     native_option,

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ..products.network import CLASS_NAMES, MAX_ORDERS, network_spec
+from ..outputs.network import CLASS_NAMES, MAX_ORDERS, network_spec
 from .options import line_length_option, native_option, tuned_option
 from .output import deliver, output_options
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from ..products.product import Product
+from ..outputs.product import Product
 from ..vendoring.files import check_replaceable, write_if_changed
 from ..vendoring.header import stamped
 from .options import together

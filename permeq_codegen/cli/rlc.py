@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ..products.rlc.spec import KINDS, MAX_ORDER, rlc_spec
+from ..outputs.rlc.spec import KINDS, MAX_ORDER, rlc_spec
 from .options import line_length_option
 from .output import deliver, output_options
 

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 import click
 
-from ..products.table.spec import DEFAULT_COLUMNS, Column, table_spec
+from ..outputs.table.spec import DEFAULT_COLUMNS, Column, table_spec
 from .options import selection_options
 from .output import deliver, output_options
 

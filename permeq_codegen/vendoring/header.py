@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..products.product import Product, Syntax
+from ..outputs.product import Product, Syntax
 from ..spec.options import DEFAULT_LINE_LENGTH
 from ..version import __version__
 from .command import read_command, wrap_command

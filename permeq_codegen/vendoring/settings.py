@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import PermeqError
-from ..products.product import Product
+from ..outputs.product import Product
 
 Factory = Callable[..., Product]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from permeq_codegen import PermeqError
-from permeq_codegen.products.layer import layer_file
+from permeq_codegen.outputs.layer import layer_file
 from permeq_codegen.vendoring.settings import find_settings, read_settings
 
 HEAD = "[[tool.permeq.layer]]\n"

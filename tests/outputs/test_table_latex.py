@@ -11,7 +11,7 @@ import pytest
 
 from permeq_codegen.cli import table
 from permeq_codegen.errors import PermeqError
-from permeq_codegen.products.table.escape import escape
+from permeq_codegen.outputs.table.escape import escape
 from permeq_codegen.vendoring.header import stamped
 
 pytestmark = pytest.mark.skipif(
