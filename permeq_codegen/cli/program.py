@@ -2,6 +2,7 @@
 
 import re
 import sys
+import warnings
 from typing import Any
 
 import click
@@ -54,6 +55,10 @@ usage or input.
 """
 
 
+def _show_warning(message: Warning | str, *place: object, **_: object) -> None:
+    click.echo(f"Warning: {message}", err=True)
+
+
 class _Program(click.Group):
     """Runs `layer` when the arguments start with an option of that command."""
 
@@ -94,7 +99,9 @@ class _Program(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = _show_warning
+                return super().invoke(ctx)
         except (PermeqError, OSError) as error:
             raise Failure(str(error)) from None
 

@@ -75,6 +75,11 @@ class Pair:
         reads, writes = self.source.sets.count, self.target.sets.count
         return {name: (reads(name), writes(name)) for name in self.sets}
 
+    @property
+    def finest_op(self) -> Op:
+        """The op in which every axis has a letter to itself."""
+        return Op.of(range(self.source.order), range(-self.target.order, 0))
+
     def admits(self, op: Op) -> bool:
         """Whether each of the op's letters stays within one index set."""
         labels = op.inputs + op.outputs
@@ -222,6 +227,10 @@ class Signature:
     def pairs(self) -> Iterator[Pair]:
         """In the order of the ops: by output, then by input."""
         return (Pair(x, y) for y in self.outputs for x in self.inputs)
+
+    def place(self, pair: Pair) -> tuple[int, int]:
+        """A key that sorts pairs into that order."""
+        return self.outputs.index(pair.target), self.inputs.index(pair.source)
 
     def bias_parameter(self, target: TensorSpec) -> str:
         return f"bias_{target.name or 'y'}" if self.is_named else "bias"

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NoReturn
 
 from ..errors import PermeqError
@@ -30,6 +30,34 @@ def parse_signature(text: str) -> Signature:
     if signature.is_plain:
         return Signature.of_orders(inputs[0].order, outputs[0].order)
     return signature
+
+
+def fused_axes(text: str) -> Iterator[str]:
+    """A warning for each index set, such as nn, nxn or n², that looks like several."""
+    # Normalising would turn n² into n2, which is an ordinary name.
+    marked = "".join(
+        "^" * unicodedata.decomposition(c).startswith("<super>") + c for c in text
+    )
+    for name, inside in re.findall(_SIDE, unicodedata.normalize("NFKC", marked)):
+        sets = re.findall(r"[^\s,;]+", inside)
+        if (meant := [axis for word in sets for axis in _axes_meant(word)]) != sets:
+            name = name.replace("^", "").rpartition(">")[2].rpartition("→")[2]
+            read = ",".join(sets).replace("^", "")
+            yield (
+                f"{name}[{read}] has order {len(sets)}: each name between commas is "
+                f"one axis. For order {len(meant)}, write {name}[{','.join(meant)}]"
+            )
+
+
+def _axes_meant(word: str) -> list[str]:
+    base, raised, power = word.partition("^")
+    if raised:
+        return [base or power] * (int(power) if re.fullmatch("[2-9]", power) else 2)
+    if len(set(word)) == 1 and word.isalpha():
+        return list(word)
+    if times := re.fullmatch(r"(.+?)(?:_?[xX]_?\1)+", word):
+        return [times[1]] * len(re.findall(f"{times[1]}(?:_?[xX]_?|$)", word))
+    return [word]
 
 
 def mark_tensor(signature: Signature, output: TensorSpec) -> str:

@@ -6,8 +6,8 @@ and counted through integer partitions, never through the full list of ops.
 
 from collections.abc import Iterator
 from functools import cache
-from itertools import combinations, product
-from math import comb
+from itertools import product
+from math import ceil, comb
 from typing import Literal
 
 from .counts import op_counts, pattern_count
@@ -36,20 +36,15 @@ def _first_over_outputs(op: Op, inputs_move: bool) -> Op:
 
 
 def _first_over_inputs(op: Op) -> Op:
-    # The first pairing is the identity, which fixes the transfer variables'
-    # order. What is left to choose is where the summed ones go between them.
+    # Larger blocks sort first, but the transfer variables keep the output's order.
     size = op.inputs.count
-    kept = [v for v in dict.fromkeys(op.outputs) if size(v)]
     summed = sorted(op.input_pattern.dropped, key=size, reverse=True)
-    places = range(len(kept) + len(summed))
-    candidates = []
-    for chosen in combinations(places, len(kept)):
-        order = summed.copy()
-        for place, variable in zip(chosen, kept, strict=True):
-            order.insert(place, variable)
-        inputs = [variable for variable in order for _ in range(size(variable))]
-        candidates.append(Op.of(inputs, op.outputs))
-    return min(candidates, key=lambda candidate: candidate.input_pattern)
+    order: list[int] = []
+    for variable in filter(size, dict.fromkeys(op.outputs)):
+        while summed and size(summed[0]) > size(variable):
+            order.append(summed.pop(0))
+        order.append(variable)
+    return Op.of([v for v in order + summed for _ in range(size(v))], op.outputs)
 
 
 def symmetric_ops(
@@ -99,7 +94,8 @@ def symmetric_counts(k1: int, k2: int, symmetric: Symmetry | None) -> tuple[int,
     if symmetric is None:
         return op_counts(k1, k2)
     if symmetric == "both":
-        return _doubly_symmetric_counts(k1, k2)
+        # Rounding up lets the pairs of a signature share a few tables.
+        return tuple(_doubly_symmetric_counts(8 * ceil(max(k1, k2) / 8))[k1, k2])
     free, sized = (k2, k1) if symmetric == "input" else (k1, k2)
     return tuple(
         pattern_count(free, kappa) * _size_pattern_count(sized, kappa)
@@ -123,14 +119,19 @@ def _size_pattern_count(k: int, kappa: int) -> int:
     return sum(comb(j - 1, kappa - 1) * _partition_count(k - j) for j in sizes)
 
 
-def _doubly_symmetric_counts(k1: int, k2: int) -> tuple[int, ...]:
-    # A class is a multiset of (input axes, output axes) pairs, one a variable.
+@cache
+def _doubly_symmetric_counts(top: int) -> dict[tuple[int, int], list[int]]:
+    """The classes for each kappa, of all orders up to `top`.
+
+    A class is a multiset of (input axes, output axes), with one item a variable.
+    """
     ways = {
-        (a, b): [_partition_count(a) * _partition_count(b)] + [0] * min(k1, k2)
-        for a, b in product(range(k1 + 1), range(k2 + 1))
+        (a, b): [_partition_count(a) * _partition_count(b)] + [0] * min(a, b)
+        for a, b in product(range(top + 1), repeat=2)
     }
-    for reads, writes in product(range(1, k1 + 1), range(1, k2 + 1)):
-        for a, b in product(range(reads, k1 + 1), range(writes, k2 + 1)):
-            for kappa in range(min(a - reads, b - writes) + 1):
-                ways[a, b][kappa + 1] += ways[a - reads, b - writes][kappa]
-    return tuple(ways[k1, k2])
+    for reads, writes in product(range(1, top + 1), repeat=2):
+        for a, b in product(range(reads, top + 1), range(writes, top + 1)):
+            counts = ways[a, b]
+            for kappa, count in enumerate(ways[a - reads, b - writes], start=1):
+                counts[kappa] += count
+    return ways

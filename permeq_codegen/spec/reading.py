@@ -1,11 +1,12 @@
 """Reading the signature and the lists of ops from the options."""
 
 import os
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
 from ..core import Op, Pair, Signature, Term, bell, parse_signature, parse_terms
-from ..core.signature_text import mark_tensor
+from ..core.signature_text import fused_axes, mark_tensor
 from ..errors import PermeqError
 from .options import whole_number
 
@@ -37,12 +38,8 @@ def read_signature(k1: object, k2: object, text: object) -> Signature:
     signature = parse_signature(text)
     for tensor in signature.inputs + signature.outputs:
         _check_order(f"the order of {tensor.name or 'a tensor'}", tensor.order)
-    if (pairs := len(signature.inputs) * len(signature.outputs)) > MAX_OPS:
-        raise PermeqError(
-            f"this signature has {pairs:,} pairs of tensors, and so more ops than the "
-            f"limit of {MAX_OPS:,} in one file"
-        )
-    _check_parameter_names(signature)
+    for message in fused_axes(text):
+        warnings.warn(message, UserWarning, stacklevel=2)
     return signature
 
 
@@ -55,9 +52,9 @@ def _check_order(name: str, order: int) -> None:
         )
 
 
-def _check_parameter_names(signature: Signature) -> None:
+def check_parameter_names(signature: Signature, pairs: Iterable[Pair]) -> None:
     owners: dict[str, Pair] = {}
-    for pair in signature.pairs():
+    for pair in pairs:
         mark = None
         if (first := owners.setdefault(pair.key, pair)) != pair:
             mark = f"{first} and {pair} would share the name {pair.parameter()}"

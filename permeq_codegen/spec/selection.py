@@ -13,7 +13,14 @@ from ..core.listing import counted
 from ..core.orbit import coarsenings
 from ..errors import PermeqError
 from .options import choice, whole_number
-from .reading import MAX_OPS, MAX_ORDER, OpList, read_signature, read_terms
+from .reading import (
+    MAX_OPS,
+    MAX_ORDER,
+    OpList,
+    check_parameter_names,
+    read_signature,
+    read_terms,
+)
 
 __all__ = ["MAX_OPS", "MAX_ORDER", "OpList", "Selection", "select"]
 
@@ -55,7 +62,7 @@ class Selection:
 
     @cached_property
     def pair_counts(self) -> dict[Pair, tuple[int, ...]]:
-        """Each pair's number of ops for each kappa, found without listing them."""
+        """The ops of each pair in `named`, or of all, counted by kappa unlisted."""
         found = {}
         for pair, (named, excluded) in self._choices.items():
             every = pair.counts(self.symmetric)
@@ -74,8 +81,10 @@ class Selection:
 
     @property
     def is_complete(self) -> bool:
-        pairs = self.pair_counts.items()
-        return all(counts == pair.counts(self.symmetric) for pair, counts in pairs)
+        return all(
+            self.pair_counts.get(pair) == pair.counts(self.symmetric)
+            for pair in self.signature.pairs()
+        )
 
     @cached_property
     def pairs(self) -> OpsByPair:
@@ -103,18 +112,21 @@ class Selection:
         """The ops that the fast path runs: `pairs`, expanded from the orbit basis."""
         if self.basis == "diagram":
             return self.pairs
+        # The op whose letters all differ expands to every op: no list is needed.
+        _check_expansion(
+            sum(
+                sum(pair.counts())
+                for pair, (named, excluded) in self._choices.items()
+                if named is None and pair.finest_op not in excluded
+            )
+        )
         found, total = {}, 0
         for pair, ops in self.pairs.items():
-            variables = (Term(pair, op).variable_sets.values() for op in ops)
-            count = max(prod(map(bell, Counter(own).values())) for own in variables)
+            letters = (Term(pair, op).variable_sets.values() for op in ops)
+            count = max(prod(map(bell, Counter(sets).values())) for sets in letters)
             if len(ops) < sum(pair.counts()) and count <= MAX_OPS:
                 ops = tuple(islice(coarsenings(ops, pair.sets), MAX_OPS + 1))
-            total += max(count, len(ops))
-            if total > MAX_OPS:
-                raise PermeqError(
-                    f"these orbit ops expand to at least {total:,} diagram ops, over "
-                    f"the limit of {MAX_OPS:,}; name ops with fewer distinct letters"
-                )
+            _check_expansion(total := total + max(count, len(ops)))
             found[pair] = tuple(sorted(ops))
         return found
 
@@ -128,7 +140,8 @@ class Selection:
     def bias_names(self) -> tuple[str, ...]:
         """BIAS_PATTERNS."""
         name = self.signature.bias_name
-        return tuple(name(y, p) for y, own in self.output_biases.items() for p in own)
+        biases = self.output_biases.items()
+        return tuple(name(y, labels) for y, patterns in biases for labels in patterns)
 
     def check_limits(self) -> None:
         """Raise if these ops are too many for one file."""
@@ -155,12 +168,11 @@ class Selection:
     @cached_property
     def _choices(self) -> dict[Pair, tuple[set[Op] | None, set[Op]]]:
         """For each pair, the ops that are named (None for all) and excluded."""
-        pairs = list(self.signature.pairs())
-        named = _by_pair(pairs if self.named is None else self.named)
+        named = _by_pair(self.signature.pairs() if self.named is None else self.named)
         excluded = _by_pair(self.excluded)
         return {
-            pair: (set(), set()) if out is None else (named.get(pair, set()), out)
-            for pair in pairs
+            pair: (set(), set()) if out is None else (ops, out)
+            for pair, ops in named.items()
             for out in [excluded.get(pair, set())]
         }
 
@@ -178,6 +190,14 @@ class Selection:
                 f"{layer}, over the limit of {MAX_OPS:,} in one file; "
                 "choose fewer with --ops, --max-transfer or --symmetric"
             )
+
+
+def _check_expansion(count: int) -> None:
+    if count > MAX_OPS:
+        raise PermeqError(
+            f"these orbit ops expand to at least {count:,} diagram ops, over "
+            f"the limit of {MAX_OPS:,}; name ops with fewer distinct letters"
+        )
 
 
 def _by_pair(items: Iterable[Term | Pair]) -> dict[Pair, set[Op] | None]:
@@ -208,12 +228,13 @@ def select(
     symmetry: Symmetry | None = None
     if symmetric is not None:
         symmetry = choice("symmetric", symmetric, get_args(Symmetry))
-        _check_classes_can_be_found(tensors)
 
     def classes(name: str, given: OpList) -> tuple[Term | Pair, ...]:
         listed = _by_pair(read_terms(name, given, tensors))
         found: list[Term | Pair] = []
-        for pair in filter(listed.__contains__, tensors.pairs()):
+        for pair in sorted(listed, key=tensors.place):
+            if listed[pair]:
+                _check_classes_can_be_found(pair, symmetry)
             firsts = {pair.representative(op, symmetry) for op in listed[pair] or ()}
             found += [Term(pair, op) for op in sorted(firsts)] or [pair]
         return tuple(found)
@@ -228,8 +249,18 @@ def select(
     )
     if selection.named == ():
         raise PermeqError("ops names no op; leave it out to get them all")
-    served = {pair.target for pair, own in selection.pair_counts.items() if any(own)}
-    if not served:
+    if selection.named is None:
+        pairs = len(tensors.inputs) * len(tensors.outputs)
+        if pairs - len(selection.excluded) > MAX_OPS:
+            raise PermeqError(
+                f"this signature has {pairs:,} pairs of tensors, and so more ops than "
+                f"the limit of {MAX_OPS:,} in one file; choose some pairs with --ops"
+            )
+    used = [pair for pair, counts in selection.pair_counts.items() if any(counts)]
+    check_parameter_names(tensors, used)
+    for pair in used:
+        _check_classes_can_be_found(pair, symmetry)
+    if not (served := {pair.target for pair in used}):
         raise PermeqError("no op is left after exclude-ops and max-transfer")
     for target in tensors.outputs:
         if target not in served:
@@ -240,11 +271,10 @@ def select(
     return selection
 
 
-def _check_classes_can_be_found(signature: Signature) -> None:
+def _check_classes_can_be_found(pair: Pair, symmetry: Symmetry | None) -> None:
     """Over several index sets, a class's first op is found by listing the class."""
-    for pair in signature.pairs():
-        if len(pair.orders) > 1 and (count := sum(pair.counts())) > MAX_OPS:
-            raise PermeqError(
-                f"symmetric needs at most {MAX_OPS:,} ops in a pair with several "
-                f"index sets, and {pair.source} -> {pair.target} has {count:,}"
-            )
+    if symmetry and len(pair.orders) > 1 and (count := sum(pair.counts())) > MAX_OPS:
+        raise PermeqError(
+            f"symmetric needs at most {MAX_OPS:,} ops in a pair with several "
+            f"index sets, and {pair.source} -> {pair.target} has {count:,}"
+        )

@@ -1,5 +1,6 @@
 """Reading signatures and choosing their ops, against brute force."""
 
+import warnings
 from itertools import permutations, product
 
 import oracle
@@ -7,8 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from permeq_codegen import PermeqError
+from permeq_codegen import PermeqError, generate
 from permeq_codegen.core import Op, orbit_expansion, parse_signature
+from permeq_codegen.core.symmetry import _doubly_symmetric_counts
 from permeq_codegen.spec.selection import select
 
 MOLECULE = "node[n], edge[n,n], graph[]"
@@ -144,3 +146,68 @@ def test_the_orbit_expansion_merges_letters_of_one_set_only():
     terms = orbit_expansion(Op.of("ab", "cd"), "uiui")
     expected = {"ab->cd": 1, "ab->cb": -1, "ab->ac": -1, "ab->ab": 1}
     assert {op.name: mu for op, mu in terms.items()} == expected
+
+
+@pytest.mark.parametrize(
+    "typed, order, meant",
+    [
+        ("edge[nn]", 1, "edge[n,n]"),
+        ("edge[n²]", 1, "edge[n,n]"),
+        ("edge [ nxn ]", 1, "edge[n,n]"),
+        ("[NNN]", 1, "[N,N,N]"),
+        ("t[n³,m]", 2, "t[n,n,n,m]"),
+        ("t[xXxXx]", 1, "t[x,x,x]"),
+        ("a[n]->b[atom_x_atom]", 1, "b[atom,atom]"),
+    ],
+)
+def test_axes_without_commas_are_one_axis_with_a_warning(cli, typed, order, meant):
+    with pytest.warns(UserWarning) as caught:
+        assert select(signature=typed).k2 == order
+    (warning,) = caught
+    assert str(warning.message).endswith(f"write {meant}")
+    result = cli("table", "--signature", typed, "--format", "text")
+    assert (result.exit_code, result.stderr) == (0, f"Warning: {warning.message}\n")
+
+
+@pytest.mark.parametrize("text", [MLP, "nn[n], x²[h11,inn,box,n2,x,max]"])
+def test_ordinary_index_sets_bring_no_warning(text):
+    with warnings.catch_warnings(action="error"):
+        assert select(signature=text).counts
+
+
+@pytest.mark.parametrize("layers", [53, 700])
+def test_only_the_chosen_pairs_count_towards_the_limit(layers):
+    tensors = {f"w{i}": f"[h{i + 1},h{i}]" for i in range(layers)}
+    tensors |= {f"{kind}{i}": f"[h{i + 1}]" for kind in "gs" for i in range(layers)}
+    signature = ", ".join(name + axes for name, axes in tensors.items())
+    ops = [f"{name}[*]->{name}[*]" for name in tensors]
+    selection = select(signature=signature, ops=ops[::-1])
+    assert len(selection.terms) == 8 * layers and not selection.is_complete
+    assert [pair.target.name for pair in selection.pair_counts] == list(tensors)
+
+
+def test_a_pair_that_is_left_out_brings_no_refusal():
+    signature = "a[n], a_to_b[n,n,n,n,n,n,n,m] -> c[n,n,n], b_to_c[n]"
+    ops = "a[*]->c[*], a[*]->b_to_c[*]"
+    assert len(select(signature=signature, ops=ops, symmetric="both").terms) == 9
+
+
+HIGH_ORDERS = ", ".join(f"t{k}[{','.join('n' * k)}]" for k in range(33))
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"signature": HIGH_ORDERS}, "at most 8"),
+        (
+            {"k1": 26, "k2": 13, "ops": "abcdefghijklmnopqrstuvwxyz->abcdefghijklm"},
+            "at most 8",
+        ),
+        ({"k1": 8, "k2": 8, "basis": "orbit"}, "at least 10,480,142,147 diagram ops"),
+    ],
+)
+def test_a_refusal_under_symmetric_lists_no_class(monkeypatch, options, message):
+    monkeypatch.delattr("permeq_codegen.core.signature.symmetric_ops")
+    with pytest.raises(PermeqError, match=message):
+        generate(**options, symmetric="both")
+    assert _doubly_symmetric_counts.cache_info().currsize <= 5
