@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from unittest import mock
 
@@ -14,6 +15,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, phases=PHASES
 )
 settings.load_profile("seeded")
+os.environ["JAX_NUM_CPU_DEVICES"] = "2"  # for the tests of sharding
 torch.set_num_threads(1)  # the tests run in parallel processes
 
 

@@ -5,6 +5,7 @@ import inspect
 import re
 import subprocess
 import sys
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -62,6 +63,12 @@ CASES = {
 @pytest.fixture(autouse=True)
 def float64():
     with jax.enable_x64(True):
+        yield
+
+
+@contextmanager
+def strict_promotion():
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
         yield
 
 
@@ -130,7 +137,8 @@ def test_values_and_gradients_with_nan_in_the_padding(case):
         return y, backward(direction)
 
     given = dict(layer.state_dict()), with_nan(layer, x, masks), masks, direction
-    found = to_torch(step(*to_jax(given)))
+    with strict_promotion():
+        found = to_torch(step(*to_jax(given)))
     assert_same(found, (y, tree.unflatten(gradients)))
     mask = masks["n"] if hasattr(layer, "k1") else masks
     assert_same(found[0], on_dicts(layer, x, mask))
@@ -192,7 +200,8 @@ def test_bfloat16_stays_bfloat16(case, masked):
     )
     sizes = {"n": 3} if "0to5" in case else {"n": {"m": 4}} if case == "graph" else {}
     run = partial(bound(layer, options), **sizes)
-    y = jax.eval_shape(run, *shapes, to_jax(masks) if masked else {})
+    with strict_promotion():
+        y = jax.eval_shape(run, *shapes, to_jax(masks) if masked else {})
     assert {own.dtype.name for own in y.values()} == {"bfloat16"}
 
 
@@ -204,6 +213,42 @@ def test_a_state_dict_serves_as_it_is_on_integers_and_on_no_entities():
         apply = jit(partial(file.apply, aggregation=aggregation))
         y = apply(to_jax(layer.state_dict()), np.ones((0, 2)))
         assert_same(to_torch(y), layer.bias[0])
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint8", "bool"])
+@pytest.mark.parametrize("aggregation", ["mean", "max"])
+def test_integers_beside_floats_count_as_those_floats(dtype, aggregation):
+    options = {"signature": "node[n], edge[n,n] -> node[n]"}
+    layer, x, masks = ragged_batch(options, {"aggregation": aggregation})
+    x["node"] = (x["node"] > 0).double()
+    expected = oracle.layer_outputs(layer, x, masks)
+    params, x, masks = to_jax((layer.state_dict(), x, masks))
+    x["node"] = x["node"].astype(dtype)
+    assert_same(to_torch(jit(bound(layer, options))(params, x, masks)), expected)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_any_batch_axis_may_be_sharded_explicitly(case):
+    options, settings = CASES[case]
+    layer, x, masks = ragged_batch(options, settings)
+    expected = oracle.layer_outputs(layer, x, masks)
+
+    def step(params, x, masks):
+        y, backward = jax.vjp(partial(bound(layer, options), masks=masks), params, x)
+        return y, backward(y)
+
+    params, x, masks = to_jax((layer.state_dict(), x, masks))
+    data = jax.tree.map(lambda array: array.reshape(2, 2, *array.shape[1:]), (x, masks))
+    with jax.set_mesh(jax.make_mesh((2,), ("data",))), strict_promotion():
+        params = jax.device_put(params, jax.P())
+        for spec in jax.P("data"), jax.P(None, "data"):
+            given = params, *jax.device_put(data, spec)
+            y, _ = jax.eval_shape(step, *given)
+            assert all(
+                array.sharding.spec[: len(spec)] == spec[:] for array in y.values()
+            )
+        y = jit(bound(layer, options))(*given)
+    assert_same({name: t.flatten(0, 1) for name, t in to_torch(y).items()}, expected)
 
 
 def test_a_mean_in_half_precision_does_not_overflow():
@@ -225,7 +270,8 @@ def test_each_op_alone_with_the_same_annotation(options, reduce):
     (source,), (target,) = (side.values() for side in oracle.tensors(layer))
     axes = tuple((name, SIZES[name]) for name in source + target)
     x, channel = samples_for(layer, SIZES, ())[""], 0 if "layout" in options else -1
-    ops = jit(partial(file.construct_ops, reduce=reduce))(to_jax(x))
+    with strict_promotion():
+        ops = jit(partial(file.construct_ops, reduce=reduce))(to_jax(x))
     original = module(None, None, class_name="Layer", **options)
     assert list(file.OPS) == list(original.OPS)
     assert file.BIAS_PATTERNS == original.BIAS_PATTERNS
@@ -241,7 +287,8 @@ def test_init_draws_as_the_pytorch_layer_does(case):
     layer = make_for(channels=(300, 200), settings=settings, **options)
     layer.reset_parameters()
     init = partial(jax_file(**options).init, in_channels=300, out_channels=200)
-    params = to_torch(jit(init)(jax.random.key(0)))
+    with strict_promotion():
+        params = to_torch(jit(init)(jax.random.key(0)))
     assert params.keys() == layer.state_dict().keys()
     for name, expected in layer.state_dict().items():
         assert params[name].shape == expected.shape

@@ -41,6 +41,8 @@ def _to_diagonal(x: Array, first: int, second: int) -> Array:
 
 def _matmul(x: Array, matrix: Array) -> Array:
     """x @ matrix. With the cells on one axis, XLA copies nothing for the gradient."""
+    if any(jax.typeof(x).sharding.spec[1:]):  # a sharded axis cannot be merged away
+        return x @ matrix
     y = jax.lax.collapse(x, 0, -1) @ matrix
     return y.reshape(*x.shape[:-1], y.shape[-1])
 

@@ -14,9 +14,9 @@ from .entities import _IndexSet
 class _BasisChange(_Merges):
     def __call__(self, weight: Array, powers: _Powers | None = None) -> Array:
         """The weights of the free ops that have the same effect."""
-        (own,), *rows = map(jnp.array, self.rows)
+        (ops,), *rows = map(jnp.array, self.rows)
         free = jnp.zeros((self.size, *weight.shape[1:]), weight.dtype)
-        free = free.at[own].set(weight)
+        free = free.at[ops].set(weight)
         for (lost, _), (sources, targets) in zip(self.steps, rows, strict=True):
             terms = -free[sources]
             if lost and powers:

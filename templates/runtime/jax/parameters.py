@@ -1,7 +1,7 @@
 """Drawing and reading a layer's parameters."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -67,7 +67,6 @@ def _multiplied_out(params: Mapping[str, Array], pair: str = "") -> Array:
     return by_input + params[f"out_scale{pair}"][:, None, :] * params[f"out_mix{pair}"]
 
 
-def _promoted(x: Array, params: Mapping[str, Array]) -> Array:
+def _promoted(x: Array, others: Iterable[Array]) -> Array:
     """x in the dtype of the result. A mean of integers would be cut off."""
-    x = jnp.asarray(x)
-    return x.astype(jnp.result_type(x, *params.values()))
+    return jnp.asarray(x).astype(jnp.result_type(*map(jnp.asarray, [x, *others])))
