@@ -132,6 +132,82 @@ def test_the_manuals_program_prints_what_it_says(cli, tmp_path, monkeypatch):
     assert (done.stdout, done.stderr) == (printed, "")
 
 
+USE = """#include <cmath>
+#include "{header}"
+using Made = PermEq2to2<{channels}>;
+Made* make_{name}() {{
+  std::vector<float> w(Made::kOps * 35 * 60);
+  for (std::size_t i = 0; i < w.size(); i++) w[i] = std::cos(i);
+  return std::make_unique<Made>(w.data(), nullptr).release();
+}}
+double {name}(Made* layer) {{
+  std::vector<float> x(49 * 60), y(49 * 60);
+  for (std::size_t i = 0; i < x.size(); i++) x[i] = std::sin(i * i);
+  layer->forward(x.data(), 7, y.data());
+  return y[60] + y[700];
+}}
+double {name}() {{ return {name}(make_{name}()); }}
+"""
+MAIN = '#include <cstdio>\ndouble a(), b();\nint main() { printf("%f %f", a(), b()); }'
+
+
+def shell(command, folder):
+    return subprocess.run(
+        command, shell=True, cwd=folder, capture_output=True, text=True
+    )
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    "ops, channels, flags",
+    [("ab->ba", "35, 60", ""), ("ab->ab", "60, 35", "-march=native")],
+    ids=["another layer of the same name", "other flags"],
+)
+def test_linked_objects_keep_their_kernels(ops, channels, flags, tmp_path):
+    for name, op, widths in ("a", "ab->ab", "35, 60"), ("b", ops, channels):
+        (tmp_path / f"{name}.hpp").write_text(generate(2, 2, backend="cpp", ops=op))
+        source = USE.format(header=f"{name}.hpp", name=name, channels=widths)
+        (tmp_path / f"{name}.cpp").write_text(source)
+    (tmp_path / "main.cpp").write_text(MAIN)
+    build = f"c++ -std=c++17 -c a.cpp main.cpp && c++ -std=c++17 {flags} -c b.cpp"
+    assert shell(build, tmp_path).returncode == 0
+
+    def expected(op, widths):
+        c, d = map(int, widths.split(","))
+        x = torch.arange(49.0 * c, dtype=torch.float64).square().sin().view(7, 7, c)
+        w = torch.arange(c * d, dtype=torch.float64).cos().view(c, d)
+        y = (torch.einsum(op.replace("->", "z->") + "z", x) @ w).flatten()
+        return pytest.approx((y[60] + y[700]).item(), abs=1e-3)
+
+    for objects in "a.o b.o", "b.o a.o":
+        printed = shell(f"c++ main.o {objects} && ./a.out", tmp_path).stdout.split()
+        found = [float(word) for word in printed]
+        assert found == [expected("ab->ab", "35, 60"), expected(ops, channels)]
+    both = shell("c++ -E -include a.hpp b.hpp", tmp_path)
+    assert ("Another header has a class" in both.stderr) == (ops != "ab->ab")
+
+
+@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+def test_strict_flags_and_no_exceptions(compiler, tmp_path):
+    if not shutil.which(compiler):
+        pytest.skip(f"no {compiler}")
+    main = """int main(int count, char**) {
+      float w[15] = {2}, x = 3, y;
+      PermEq2to2<1, 1>(w, nullptr).forward(&x, count > 1 ? -1 : 1, &y);
+      return int(y);
+    }"""
+    (tmp_path / "main.cpp").write_text(generate(2, 2, backend="cpp") + main)
+    flags = "-std=c++17 -O3 -Wall -Wextra -Werror -fno-exceptions"
+    done = shell(f"{compiler} {flags} main.cpp && ./a.out", tmp_path)
+    assert (done.returncode, done.stderr) == (6, "")
+    assert "n cannot be negative" in shell("./a.out negative", tmp_path).stderr
+
+
+@pytest.mark.parametrize("name", ["layer", "MLP", "ENCODER", "_Layer", "layer_t"])
+def test_names_that_only_resemble_the_librarys_are_taken(name):
+    assert f"class {name} {{" in generate(1, 0, backend="cpp", class_name=name)
+
+
 @pytest.mark.parametrize(
     "options, reason",
     [
@@ -142,6 +218,7 @@ def test_the_manuals_program_prints_what_it_says(cli, tmp_path, monkeypatch):
         ({"signature": "[n,n,n,n] -> []"}, "up to order 3"),
         ({"class_name": "union"}, "collides"),
         ({"class_name": "Kernels"}, "collides"),
+        *(({"class_name": name}, "collides") for name in ("index", "FILE", "sinf")),
     ],
 )
 def test_refusals(options, reason):

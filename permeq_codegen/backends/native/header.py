@@ -1,5 +1,6 @@
 """--backend cpp: the forward kernels and the annotated ops, as one C++17 header."""
 
+import hashlib
 import re
 from dataclasses import replace
 from itertools import permutations
@@ -13,18 +14,11 @@ from ...program.lower import lower
 from ...spec.layer import LayerSpec
 from ..python.op_functions import annotation
 from ..python.source import CLASS_SLOT, wrap
-from ..render import render
+from ..render import TEMPLATES, render
 from .kernels import kernels_source
 from .runtime import runtime_source
 
-# Those of C++ that Python allows as names, and that the header may not hold itself.
-_KEYWORDS = """
-alignof and_eq asm bitand bitor case catch char char16_t char32_t char8_t co_await
-co_return co_yield compl concept const_cast consteval constinit decltype do dynamic_cast
-export extern friend goto long main mutable noexcept not_eq or_eq protected register
-requires short signed switch thread_local typeid union virtual volatile wchar_t xor
-xor_eq
-"""
+_DIGEST_SLOT = "_Digest_"
 
 
 def header_source(spec: LayerSpec) -> str:
@@ -39,6 +33,7 @@ def header_source(spec: LayerSpec) -> str:
         "native/header.hpp.jinja",
         spec=spec,
         name=CLASS_SLOT,
+        digest=_DIGEST_SLOT,
         summary=f"{signature}, with {counted(len(selection.terms), 'op')}",
         sizes=sizes,
         x=[sizes[name] for name in signature.inputs[0].sets],
@@ -50,12 +45,20 @@ def header_source(spec: LayerSpec) -> str:
         kernels=kernels_source(schedule, signature.sets, backward=False),
     )
     code = re.sub(r'//.*|#include.*|".*"', "", text)
-    if spec.class_name in {*_KEYWORDS.split(), *re.findall(r"\w+", code)}:
+    if spec.class_name in re.findall(r"\w+", code) or _is_reserved(spec.class_name):
         raise PermeqError(
-            f"class-name {spec.class_name!r} collides with a name that C++ or the "
-            "generated header already uses; choose another"
+            f"class-name {spec.class_name!r} collides with a name that C++, its "
+            "library or the generated header already uses; choose another"
         )
-    return text.replace(CLASS_SLOT, spec.class_name)
+    digest = hashlib.sha256("".join(text.split()).encode()).hexdigest()[:8]
+    return text.replace(_DIGEST_SLOT, digest).replace(CLASS_SLOT, spec.class_name)
+
+
+def _is_reserved(name: str) -> bool:
+    listed = (TEMPLATES / "native" / "reserved_names.txt").read_text("utf-8")
+    names = "|".join(re.sub("#.*", "", listed).split())
+    variants = "(f|l|f32x?|f64x?|f128|64|_r|_l|_t|_unlocked)*"
+    return re.fullmatch(f"({names}){variants}", name) is not None
 
 
 def _images(schedule: Flattened) -> list[tuple[int, ...]]:

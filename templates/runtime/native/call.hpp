@@ -2,6 +2,7 @@
 #pragma once
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <new>
 #include <vector>
 
@@ -74,7 +75,16 @@ struct Argument {
   Real* data = nullptr;
   Index bytes = -1;
 };
+
+// Ends a call whose arguments do not have the sizes that the kernels expect.
 struct Misfit {};
+[[noreturn]] inline void misfit() {
+#ifdef __cpp_exceptions
+  throw Misfit{};
+#else
+  std::abort();
+#endif
+}
 
 // An index set as the caller has it: dense, dense with a mask, or packed.
 struct SetArgument {
@@ -132,7 +142,7 @@ struct Call {
   // The next argument, which is to hold `count` numbers.
   Real* next(Index count) {
     const Argument given = *arguments++;
-    if (given.bytes >= 0 && given.bytes != count * Index(sizeof(Real))) throw Misfit{};
+    if (given.bytes >= 0 && given.bytes != count * Index(sizeof(Real))) misfit();
     return given.data;
   }
 

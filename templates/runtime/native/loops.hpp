@@ -26,7 +26,7 @@ class Cells {
       count_ = rows = 0;
       for (int ties = 0; ties < 3; starts_[++ties] = rows)
         for (Index s = 0; s < call.samples && (ties == 0 || ties < sorted); s++)
-          ties ? tied(s, ties) : tiles(s, 0, {});
+          ties ? tied(s, ties) : tiles(s, {});
     }
     runs_[count_].row = rows;
   }
@@ -60,22 +60,29 @@ class Cells {
     return count_ ? std::upper_bound(runs_, runs_ + count_, row, before) - 1 : runs_;
   }
 
-  __attribute__((noinline)) void tiles(Index s, int axis, At corner) {
-    if (axis > last_ || (axis == last_ && axis < tiled_) || axes_.order == 0)
-      return tile(s, 0, corner);
-    if (axis > tiled_) corner[axis] = corner[axis - 1];
-    for (; corner[axis] < axes_.size(s, axis);
-         corner[axis] += axis < tiled_ ? 1 : side())
-      tiles(s, axis + 1, corner);
+  // Loops over the tiles' corners, one axis after another.
+  template <int Axis = 0>
+  __attribute__((noinline)) void tiles(Index s, At corner) {
+    if constexpr (Axis < kMaxOrder)
+      if (Axis < last_ || (Axis == last_ && Axis >= tiled_ && axes_.order)) {
+        if (Axis && Axis > tiled_) corner[Axis] = corner[Axis - 1];
+        for (; corner[Axis] < axes_.size(s, Axis);
+             corner[Axis] += Axis < tiled_ ? 1 : side())
+          tiles<Axis + 1>(s, corner);
+        return;
+      }
+    tile(s, corner);
   }
 
-  __attribute__((noinline)) void tile(Index s, int axis, At at) {
-    Index end = axes_.order ? axes_.size(s, axis) : 1;
-    if (axis >= tiled_) end = std::min(end, at[axis] + side());
-    else if (axis < last_) end = at[axis] + 1;
-    if (axis > tiled_) at[axis] = std::max(at[axis], at[axis - 1] + 1);
-    if (axis == last_) return add(s, at, end - at[axis]);
-    for (; at[axis] < end; at[axis]++) tile(s, axis + 1, at);
+  template <int Axis = 0>
+  __attribute__((noinline)) void tile(Index s, At at) {
+    Index end = axes_.order ? axes_.size(s, Axis) : 1;
+    if (Axis >= tiled_) end = std::min(end, at[Axis] + side());
+    else if (Axis < last_) end = at[Axis] + 1;
+    if (Axis && Axis > tiled_) at[Axis] = std::max(at[Axis], at[Axis - 1] + 1);
+    if (Axis == last_) return add(s, at, end - at[Axis]);
+    if constexpr (Axis + 1 < kMaxOrder)
+      for (; at[Axis] < end; at[Axis]++) tile<Axis + 1>(s, at);
   }
 
   // A single tie is between the first two of the sorted axes.

@@ -23,7 +23,7 @@ struct Set {
     Index longest = 0;
     for (Index s = 0; s < call.samples; s++) {
       size[s] = extent[s] = given.sizes ? given.sizes[s] : given.extent;
-      if (size[s] < 0) throw Misfit{};
+      if (size[s] < 0) misfit();
       longest = std::max(longest, extent[s]);
     }
     places = call.memory.take<Index>(stride ? call.samples * stride : longest);

@@ -20,7 +20,7 @@ constexpr int kLanes = kVectorBytes / sizeof(Real);
 template <int Lanes>
 struct Simd {
   typedef Real Vector __attribute__((vector_size(Lanes * sizeof(Real))));
-  struct __attribute__((packed, aligned(sizeof(Real)))) Unaligned {
+  struct __attribute__((packed, may_alias, aligned(sizeof(Real)))) Unaligned {
     Vector value;
   };
 };
