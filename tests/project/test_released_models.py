@@ -7,16 +7,22 @@ from pathlib import Path
 
 import pytest
 import torch
+from click.testing import CliRunner
 from layers import assert_same
 
 from permeq_codegen.api import import_source
+from permeq_codegen.cli import main
 
 STORED = zipfile.Path(Path(__file__).parent / "released" / "version_1.zip")
-NAMES = [path.stem for path in STORED.iterdir() if path.suffix == ".pt"]
+STORED_2 = zipfile.Path(Path(__file__).parent / "released" / "version_2.zip")
+NAMES, NAMES_2 = (
+    [path.stem for path in archive.iterdir() if path.suffix == ".pt"]
+    for archive in (STORED, STORED_2)
+)
 
 
-def opened(name):
-    return torch.load(io.BytesIO((STORED / name).read_bytes()), weights_only=False)
+def opened(name, archive=STORED):
+    return torch.load(io.BytesIO((archive / name).read_bytes()), weights_only=False)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -33,3 +39,30 @@ def test_checkpoints_and_pickles_give_their_stored_outputs(name, cli, monkeypatc
         y.sum().backward()
         assert all(parameter.grad is not None for parameter in model.parameters())
         assert repr(model) == repr(built)
+
+
+@pytest.fixture(scope="module")
+def synced(tmp_path_factory):
+    """Today's files for the [tool.permeq] table of version 2."""
+    settings = tmp_path_factory.mktemp("released") / "settings.toml"
+    settings.write_text((STORED_2 / settings.name).read_text())
+    result = CliRunner().invoke(main, ["sync", "--config", str(settings)])
+    assert result.exit_code == 0, result.output
+    return settings.parent
+
+
+@pytest.mark.parametrize("name", NAMES_2)
+def test_version_2_with_its_pickled_packings(name, synced, monkeypatch):
+    file = import_source((synced / f"{name}.py").read_text())
+    monkeypatch.setitem(sys.modules, name, file)
+    run = opened(f"{name}.pt", STORED_2)
+    pickled, arguments = opened(f"{name}.pickle", STORED_2)
+    built = eval(run["call"], vars(file)).double().eval()
+    built.load_state_dict(run["state"])
+    for model in built, pickled:
+        y = model(*arguments)
+        assert_same(y, run["y"])
+        sum(v.sum() for v in (y.values() if isinstance(y, dict) else [y])).backward()
+        assert all(parameter.grad is not None for parameter in model.parameters())
+        assert repr(model) == repr(built)
+    assert not hasattr(file, "_NeverReleased")
