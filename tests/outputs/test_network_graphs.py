@@ -9,7 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from layers import assert_same, needs_compiler, with_gradients
-from torch import nn
+from torch import func, nn
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 from permeq_codegen import load_network
@@ -278,3 +278,34 @@ def test_bad_settings_are_named():
         kind()(0, 0, 4, 2)
     with pytest.raises(ValueError, match="layers must be at least 1"):
         build(layers=0)
+
+
+@pytest.mark.parametrize("batch", [None, torch.zeros(4, dtype=torch.long)])
+@pytest.mark.parametrize("mapped", ["x", "edge_attr", "weights"])
+def test_vmap_gives_what_a_loop_gives(mapped, batch):
+    net, (x, edge_index, edge_attr) = build(), awkward_graphs()[0]
+    given = {"x": x, "edge_attr": edge_attr, "weights": net.edge_encoder.weight}
+
+    def run(value):
+        x, edge_attr, weight = (given | {mapped: value}).values()
+        arguments = x, edge_index, edge_attr, batch
+        return func.functional_call(net, {"edge_encoder.weight": weight}, arguments)
+
+    values = torch.randn(3, *given[mapped].shape).double()
+    for call in run, func.grad(lambda value: run(value).sum()):
+        assert_same(func.vmap(call)(values), torch.stack(list(map(call, values))))
+
+
+def test_one_node_trains_after_the_norms_are_converted():
+    net, atom = build().train(), graph(1, [])
+    expected = net(*atom)
+    net = nn.SyncBatchNorm.convert_sync_batchnorm(net)
+    assert isinstance(net.blocks[0].norm, nn.SyncBatchNorm)
+    assert_same(net(*atom), expected)
+    func.replace_all_batch_norm_modules_(net)  # one row is then its own mean
+    for block in net.blocks:
+        block.norm.weight.data.zero_()
+    without_weight = net(*atom)
+    for block in net.blocks:
+        block.norm.weight.data.fill_(1)
+    assert_same(net(*atom), without_weight)

@@ -93,8 +93,8 @@ def _refuse_repeats(cells: Sequence[Tensor], rows: Tensor, what: str) -> None:
     if repeated.any():
         raise ValueError(
             f"{what} has the cell {_first_cell(cells, repeated)} repeated. Coalesce "
-            "first: torch_geometric.utils.coalesce(cells, values), or "
-            "torch.sparse_coo_tensor(cells, values).coalesce()."
+            "first: torch.sparse_coo_tensor(cells, values).coalesce() adds up the "
+            "values of repeated cells, and has the results as .indices() and .values()."
         )
 
 

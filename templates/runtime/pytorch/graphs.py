@@ -9,15 +9,31 @@ import torch
 from torch import Tensor, nn
 
 
-class _Norm(nn.BatchNorm1d):
-    """Batch normalisation over the rows of a packed tensor, which has no padding."""
+def _normalised(norm: nn.Module, x: Tensor) -> Tensor:
+    """norm(x), also where a batch norm gets one row, which has no variance.
 
-    def forward(self, x: Tensor) -> Tensor:
-        if len(x) > 1:
-            return super().forward(x)
-        # One row has no variance, so use the running statistics even in training.
-        statistics = self.running_mean, self.running_var, self.weight, self.bias
-        return nn.functional.batch_norm(x, *statistics, eps=self.eps)
+    It is no subclass of the norm, since tools such as SyncBatchNorm's replace those.
+    """
+    y: Tensor
+    kinds = nn.BatchNorm1d, nn.SyncBatchNorm
+    if x.shape[0] > 1 or not isinstance(norm, kinds) or _syncs(norm):
+        y = norm(x)
+    elif norm.running_mean is None:
+        y = norm(x.repeat(2, 1))[: x.shape[0]]
+    else:
+        statistics = norm.running_mean, norm.running_var, norm.weight, norm.bias
+        y = nn.functional.batch_norm(x, *statistics, eps=norm.eps)
+    return y
+
+
+def _syncs(norm: nn.Module) -> bool:
+    """Whether other processes wait for this one's rows."""
+    return (
+        isinstance(norm, nn.SyncBatchNorm)
+        and torch.distributed.is_available()
+        and torch.distributed.is_initialized()
+        and torch.distributed.get_world_size(norm.process_group) > 1
+    )
 
 
 class _StrongLinear(nn.Linear):
@@ -50,7 +66,7 @@ def _contract(equation: str, factors: Sequence[Tensor], sizes: list[int]) -> Ten
 def _graph_sizes(x: Tensor, batch: Tensor | None, batch_size: int | None) -> Tensor:
     """The number of nodes of each graph."""
     if batch is None:
-        batch = x.new_zeros(len(x), dtype=torch.long)
+        batch = torch.zeros(len(x), dtype=torch.long, device=x.device)
         batch_size = 1 if batch_size is None else batch_size
     batch = _indices("batch", batch)
     if batch.shape != (len(x),):

@@ -1,7 +1,11 @@
 """Drawing and reading a layer's parameters."""
 
+from typing import TypeVar
+
 import torch
 from torch import Tensor, nn
+
+_Inputs = TypeVar("_Inputs", Tensor, dict[str, Tensor])
 
 
 def _split(weight: Tensor, runs: dict[str, int]) -> dict[str, Tensor]:
@@ -12,6 +16,13 @@ def _split(weight: Tensor, runs: dict[str, int]) -> dict[str, Tensor]:
 
 def _or_zeros(bias: Tensor | None, rows: int, channels: int, like: Tensor) -> Tensor:
     return like.new_zeros(rows, channels) if bias is None else bias
+
+
+def _as_floats(x: _Inputs, dtype: torch.dtype) -> _Inputs:
+    """Integer and bool features in the weights' dtype: a mean of them is no integer."""
+    if not isinstance(x, Tensor):
+        return {name: _as_floats(tensor, dtype) for name, tensor in x.items()}
+    return x if x.is_floating_point() or x.is_complex() else x.to(dtype)
 
 
 def _draw(weight: Tensor, fan_in: int, runs: list[tuple[int, float]]) -> None:

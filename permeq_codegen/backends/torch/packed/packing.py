@@ -50,6 +50,7 @@ def define_packing(layers: Sequence[LayerParts]) -> str:
         ],
         maps={map_key(each, signature): _arguments(each) for each in maps},
     )
+    library.use("pytorch.released.__getattr__")
     return library.define("Packing", source.strip())
 
 
