@@ -32,6 +32,8 @@ BATCH = 250
 RATES = (0.005, 0.02)
 CHECKPOINTS = 5
 FEW_DRAWS = 1001
+MOST_VALIDATION_DRAWS = 10_001
+DRAWS_FOR_A_STEADY_SCORE = 2000
 
 
 @dataclass(frozen=True)
@@ -43,15 +45,19 @@ class Family:
     variants: tuple[Any, ...] = ("mean", "max")
 
 
-def families(task: str) -> list[Family]:
-    graphs = task == "connectivity"
+def families(args: argparse.Namespace) -> list[Family]:
+    graphs = args.task == "connectivity"
     source = ("rlc_graph", "RGraphC") if graphs else ("rlc_set", "RSetC")
     classifier = harness.generated(*source)
     rlc = Family(
         "rlc",
-        lambda noise: classifier(1, hidden_channels=16, noise_channels=noise),
+        lambda noise: classifier(
+            1, hidden_channels=args.hidden_channels, noise_channels=noise
+        ),
         variants=(1, 4),
     )
+    if args.no_baselines:
+        return [rlc]
     if graphs:
         return [rlc, Family("gin", GIN), Family("second_order", SecondOrder)]
     return [rlc, Family("deep_sets", DeepSets)]
@@ -65,9 +71,13 @@ def loss(model: Any, x: Tensor, y: Tensor, draws: int) -> Tensor:
 
 
 def accuracy(model: Any, examples: Examples, draws: int) -> float:
+    """All the examples share the draws, so a score with few draws is repeated."""
     with torch.no_grad():
         if hasattr(model, "predict"):
-            scores = model.predict(examples.x, samples=draws)
+            repeats = range(max(1, DRAWS_FOR_A_STEADY_SCORE // draws))
+            scores = torch.stack(
+                [model.predict(examples.x, samples=draws) for _ in repeats]
+            )
         else:
             scores = torch.cat([model(part) for part in torch.split(examples.x, BATCH)])
     return share((scores > 0) == (examples.y > 0))
@@ -103,7 +113,7 @@ def tune(
         torch.manual_seed(args.seed)
         model = family.build(variant).to(training.x.device)
         for step in checkpoints(model, rate, training, args, bar):
-            score = accuracy(model, validation, args.draws // 10 | 1)
+            score = accuracy(model, validation, min(args.draws, MOST_VALIDATION_DRAWS))
             settings = dict(variant=variant, rate=rate, step=step, validation=score)
             candidates.append((copy.deepcopy(model), settings))
     return max(candidates, key=lambda candidate: candidate[1]["validation"])
@@ -128,7 +138,7 @@ def experiment(n: int, args: argparse.Namespace, bar: Any) -> dict[str, Any]:
             for name, test in tests.items()
         }
     }
-    for family in families(args.task):
+    for family in families(args):
         bar.set_description(f"n = {n}, {family.name}")
         start = time.process_time()
         model, settings = tune(family, training, validation, args, bar)
@@ -161,7 +171,8 @@ def arguments() -> argparse.Namespace:
     for option, default, meaning in [
         ("--steps", 400, "steps of each training run"),
         ("--training-draws", 1024, "draws in each training step"),
-        ("--draws", 100_001, "draws that vote in the test; validation takes a tenth"),
+        ("--draws", 100_001, "draws that vote; validation takes at most 10,001"),
+        ("--hidden-channels", 16, "width of the classifier"),
         ("--test-examples", 5000, "examples in each test set"),
     ]:
         parser.add_argument(
@@ -174,6 +185,9 @@ def arguments() -> argparse.Namespace:
     parser.add_argument(
         "--seed", type=harness.seed, default=0, help="seed of every draw (default: 0)"
     )
+    parser.add_argument(
+        "--no-baselines", action="store_true", help="run the classifier alone"
+    )
     args = parser.parse_args()
     usual = GRAPH_SIZES if args.task == "connectivity" else SET_SIZES
     args.sizes = sorted(set(args.sizes or usual))
@@ -185,7 +199,7 @@ def arguments() -> argparse.Namespace:
 def main() -> None:
     args = arguments()
     torch.set_flush_denormal(True)  # saturated votes have tiny, slow gradients
-    runs = sum(len(family.variants) for family in families(args.task)) * len(RATES)
+    runs = sum(len(family.variants) for family in families(args)) * len(RATES)
     results = {}
     with tqdm(total=len(args.sizes) * runs * args.steps, disable=None) as bar:
         for n in args.sizes:
