@@ -11,7 +11,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 from tqdm import tqdm
 
-from .cases import CASES, FAMILIES, Case
+from .cases import CASES, FAMILIES, ON_A_GPU, Case, named
 from .contenders import GROUPS, contenders
 from .measure import best_seconds, kept_bytes, peak_bytes
 from .report import draw, tables
@@ -48,17 +48,28 @@ def main() -> None:
         "--cases",
         nargs="+",
         choices=[*CASES, *FAMILIES],
-        default=[family for family in FAMILIES if family != "other"],
+        help=f"default: all but other; on cuda, {' '.join(ON_A_GPU)}",
     )
-    parser.add_argument("--against", nargs="+", choices=GROUPS, help="default: all")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument(
+        "--against",
+        nargs="+",
+        choices=GROUPS,
+        help="default: all; on cuda, ours compiled",
+    )
+    parser.add_argument(
+        "--device", type=str.lower, choices=["cpu", "cuda"], default="cpu"
+    )
     parser.add_argument("--seconds", type=float, default=1.0, help="for each contender")
     parser.add_argument("--json", type=Path, help="write all figures here")
     parser.add_argument("--chart", type=Path, help="draw a chart here")
     args = parser.parse_args()
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda: PyTorch finds no GPU")
-    groups = args.against or list(GROUPS)
+    if args.device == "cuda":
+        groups, cases = ["ours", "compiled"], ON_A_GPU
+    else:
+        groups, cases = list(GROUPS), [name for name in FAMILIES if name != "other"]
+    groups = args.against or groups
     for peer in {"pelican", "nfn"} & set(groups):
         if importlib.util.find_spec(peer) is None:
             print(f"Skipping {peer}: it comes with the extra `peers`.")
@@ -66,10 +77,9 @@ def main() -> None:
     for path in filter(None, [args.json, args.chart]):
         path.parent.mkdir(parents=True, exist_ok=True)
 
-    names = [name for given in args.cases for name in FAMILIES.get(given, [given])]
     results = {
         name: measure(CASES[name], groups, args.device, args.seconds)
-        for name in tqdm(names, unit="case", disable=None)
+        for name in tqdm(named(args.cases or cases), unit="case", disable=None)
     }
     machine = {
         "device": (

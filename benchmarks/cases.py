@@ -1,6 +1,6 @@
 """The shapes that are measured."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -109,3 +109,11 @@ FAMILIES: dict[str, Mapping[str, Case]] = {
     "other": OTHER,
 }
 CASES: dict[str, Case] = {**MAIN, **SIGNATURES, **RAGGED, **SPARSE, **OTHER}
+
+# One or two of each kind. On a GPU, compiling takes most of a run.
+ON_A_GPU = ["sets2", "jets2", "wide2", "graph3", "molecule", "ragged_jets", "ratings"]
+
+
+def named(names: Iterable[str]) -> list[str]:
+    """The cases that names of cases and of families stand for."""
+    return [name for given in names for name in FAMILIES.get(given, [given])]

@@ -30,7 +30,7 @@ def contenders(work: Workload, groups: Collection[str]) -> dict[str, Contender]:
         **dict(_ours(work, groups)),
         **dict(_peers(work, groups)),
     }
-    if "compiled" in groups and work.case.storage == "dense":
+    if "compiled" in groups:
         torch.compiler.reset()
         for name in sorted(found.keys() & {"default", "pelican-lite"}):
             eager = found[name]
@@ -39,29 +39,34 @@ def contenders(work: Workload, groups: Collection[str]) -> dict[str, Contender]:
     return found
 
 
-def _ours(work: Workload, groups: Collection[str]) -> Iterator[tuple[str, Contender]]:
+def paths(work: Workload, groups: Collection[str]) -> dict[str, dict[str, Any]]:
+    """The options of each kind of file that can run the case."""
     case, signature = work.case, work.signature
     order = max(len(x.sets) for x in (*signature.inputs, *signature.outputs))
-    paths: dict[str, dict[str, Any]] = {}
+    found: dict[str, dict[str, Any]] = {}
     if "ours" in groups:
-        paths["default"] = {}
+        found["default"] = {}
     if "ours" in groups and case.storage == "dense":
-        paths["tuned"] = {"tuned": True}
+        found["tuned"] = {"tuned": True}
     has_kernels = work.device == "cpu" and order <= MAX_NATIVE_ORDER and not case.cells
     if "native" in groups and has_kernels:
-        paths["native"] = {"native": True}
+        found["native"] = {"native": True}
+    return found
 
-    for name, options in paths.items():
+
+def _ours(work: Workload, groups: Collection[str]) -> Iterator[tuple[str, Contender]]:
+    case, files = work.case, paths(work, groups)
+    for name, options in files.items():
         yield name, work.ours(**options)
     if not isinstance(case, PlainCase):
         return
     if "variants" in groups and case.storage == "dense":
         mask = torch.rand(case.batch, case.n, device=work.device) < 0.8
-        for name, options in paths.items():
+        for name, options in files.items():
             yield f"{name}, masked", work.ours(mask, **options)
         yield "tuned, symmetric", work.ours(tuned=True, symmetric="input")
     if "published" in groups and (case.k1, case.k2) == (2, 2):
-        for name, options in paths.items():
+        for name, options in files.items():
             yield f"{name}, PELICAN's", work.ours(
                 factorized=True, exponents=True, **options
             )
@@ -93,7 +98,7 @@ def _pelican(work: Workload) -> Contender:
     case, sizes = work.case, work.case.sample_sizes
     module = Aggregator2to2(case.in_channels, case.out_channels).to(work.device)
     samples = torch.split(torch.arange(sum(sizes), device=work.device), sizes)
-    edge_index = torch.cat([torch.cartesian_prod(own, own) for own in samples]).T
+    edge_index = torch.cat([torch.cartesian_prod(nodes, nodes) for nodes in samples]).T
     batch = torch.repeat_interleave(torch.tensor(sizes, device=work.device))
     run = partial(module, edge_index=edge_index.contiguous(), batch=batch)
     return Contender(module, run, work.random(edge_index.shape[1]))

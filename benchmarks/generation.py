@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 COMMANDS = {
     "--help": 5,
@@ -18,12 +19,12 @@ COMMANDS = {
 }
 
 
-def run(arguments: str) -> tuple[float, float]:
+def run(arguments: str, checkout: Path | None = None) -> tuple[float, float]:
     """Seconds, and peak memory in MB."""
     command = [sys.executable, "-m", "permeq_codegen", *shlex.split(arguments)]
     start = time.perf_counter()
     child = subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        command, cwd=checkout, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
     _, status, usage = os.wait4(child.pid, 0)
     if os.waitstatus_to_exitcode(status) not in (0, 2):  # 5->5 is refused

@@ -47,8 +47,8 @@ def memory_row(case: Case) -> list[float]:
 def memory() -> None:
     print("| case | cells | x | a step | with its Packing |\n|---|" + "--:|" * 4)
     for name, case in CASES.items():
-        for label, own in (name, case), ("× 10", ten_times(case)):
-            figures = " | ".join(f"{value:,.0f}" for value in memory_row(own))
+        for label, scaled in (name, case), ("× 10", ten_times(case)):
+            figures = " | ".join(f"{value:,.0f}" for value in memory_row(scaled))
             print(f"| {label} | {figures} |", flush=True)
 
 

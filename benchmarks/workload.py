@@ -1,9 +1,13 @@
 """A case's tensors and layers, and one contender's step on them."""
 
 import math
+import subprocess
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -11,12 +15,21 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from permeq_codegen import load
+from permeq_codegen.api import import_source
 from permeq_codegen.core import Signature, TensorSpec
 from permeq_codegen.spec.selection import select
 
 from .cases import Case
 
 Tensors = Tensor | dict[str, Tensor]
+
+
+@cache
+def _generated_by(checkout: Path, **options: Any) -> ModuleType:
+    code = f"import permeq_codegen; print(permeq_codegen.generate(**{options!r}))"
+    command = [sys.executable, "-X", "utf8", "-c", code]
+    source = subprocess.check_output(command, cwd=checkout, encoding="utf-8")
+    return import_source(source)
 
 
 @dataclass
@@ -98,9 +111,11 @@ class Workload:
             x = self.random(sum(math.prod(part.shape[:-1]) for part in x.values()))
         return Contender(module.to(self.device), module, x)
 
-    def file(self, **options: Any) -> Any:
+    def file(self, checkout: Path | None = None, **options: Any) -> Any:
+        """As this checkout generates it, or another."""
         options = {"storage": self.case.storage, **options}
-        return load(signature=self.case.signature, class_name="Layer", **options)
+        options |= {"signature": self.case.signature, "class_name": "Layer"}
+        return _generated_by(checkout, **options) if checkout else load(**options)
 
     def packing(self, file: Any) -> Any:
         return file.Packing(self.sizes, *[self.cells] if self.case.cells else [])

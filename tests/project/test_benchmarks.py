@@ -7,12 +7,14 @@ import pytest
 import torch
 from layers import assert_same, make, sample
 
+from benchmarks import compare
 from benchmarks.__main__ import main
 from benchmarks.algorithm2 import Algorithm2
 from benchmarks.cases import plain
 from benchmarks.measure import peak_bytes
 from benchmarks.storage import memory_row, ten_times
 from benchmarks.workload import Workload
+from permeq_codegen import generate
 
 
 @pytest.mark.parametrize("stack_first", [False, True])
@@ -46,6 +48,28 @@ def test_a_run_writes_json_and_a_chart(tmp_path, monkeypatch, capsys):
         chart.read_bytes().startswith(b"\x89PNG")
         and "| tiny2 |" in capsys.readouterr().out
     )
+
+
+def test_another_checkout_generates_its_side_of_a_comparison(
+    tmp_path, monkeypatch, capsys
+):
+    (tmp_path / "permeq_codegen").mkdir()
+    text = generate(2, 2, class_name="Layer") + "print('theirs is loaded')"
+    (tmp_path / "permeq_codegen/__init__.py").write_text(
+        f"generate = lambda **_: {text!r}"
+    )
+    options = "--cases tiny2 --paths default --seconds 0.01 --no-generation"
+    monkeypatch.setattr(sys, "argv", ["compare", str(tmp_path), *options.split()])
+    compare.main()
+    assert "theirs is loaded\n| tiny2 | " in capsys.readouterr().out
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_a_missing_gpu_is_named(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["benchmarks", "--device", "CUDA"])
+    with pytest.raises(SystemExit):
+        main()
+    assert "finds no GPU" in capsys.readouterr().err
 
 
 def test_sparse_memory_follows_the_cells(unformatted):
