@@ -19,6 +19,35 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "2"  # for the tests of sharding
 torch.set_num_threads(1)  # the tests run in parallel processes
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        type=str.lower,
+        help="run only the tests that take a device, on this one: cpu, cuda, cuda:1",
+    )
+
+
+def pytest_configure(config):
+    name = config.getoption("device") or "cpu"
+    gpus = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    if name not in (devices := ["cpu", *["cuda"] * bool(gpus), *gpus]):
+        raise pytest.UsageError(
+            f"--device {name}: PyTorch {torch.__version__} finds only {devices}"
+        )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("device"):
+        others = [item for item in items if "device" not in item.fixturenames]
+        config.hook.pytest_deselected(items=others)
+        items[:] = [item for item in items if "device" in item.fixturenames]
+
+
+@pytest.fixture
+def device(request):
+    return torch.device(request.config.getoption("device") or "cpu")
+
+
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)
