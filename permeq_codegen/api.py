@@ -50,8 +50,8 @@ def import_source(source: str) -> ModuleType:
     return sys.modules[name]
 
 
-def _check_names(options: dict[str, Any], product: Callable[..., object]) -> None:
-    known = inspect.signature(product).parameters
+def _check_names(options: dict[str, Any], factory: Callable[..., object]) -> None:
+    known = inspect.signature(factory).parameters
     for name in options:
         if name not in known:
             near = difflib.get_close_matches(name.lower(), known, n=1)

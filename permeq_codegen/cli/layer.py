@@ -15,8 +15,6 @@ from .options import (
 )
 from .output import deliver, output_options
 
-product = layer_file
-
 
 @click.command("layer")
 @selection_options

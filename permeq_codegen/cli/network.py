@@ -9,8 +9,6 @@ from ..outputs.network import CLASS_NAMES, MAX_ORDERS, network_spec
 from .options import line_length_option, native_option, tuned_option
 from .output import deliver, output_options
 
-product = network_spec
-
 
 @click.command("network")
 @click.option(

@@ -10,7 +10,7 @@ from ..spec.options import DEFAULT_LINE_LENGTH
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def together(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
+def combined(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         for option in reversed(options):
             function = option(function)
@@ -32,7 +32,7 @@ def selection_options(function: Function) -> Function:
         "multiple": True,
         "callback": _none_if_absent,
     }
-    return together(
+    return combined(
         click.option("--k1", type=int, help="Order of the input."),
         click.option("--k2", type=int, help="Order of the output."),
         click.option(

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from ..outputs.product import Product
+from ..outputs.output import Output
 from ..vendoring.files import check_replaceable, write_if_changed
 from ..vendoring.header import stamped
-from .options import together
+from .options import combined
 
 
 def _file_path(_: click.Context, __: click.Parameter, text: str | None) -> Path | None:
@@ -20,7 +20,7 @@ def _file_path(_: click.Context, __: click.Parameter, text: str | None) -> Path 
     return Path(os.path.expanduser(text))
 
 
-output_options = together(
+output_options = combined(
     click.option(
         "-o",
         "--output",
@@ -36,14 +36,14 @@ output_options = together(
 )
 
 
-def deliver(product: Product, output: Path | None, force: bool) -> None:
-    """Write `product` to `output`, or to standard output."""
-    if output is None or output == Path("-"):
-        print_text(stamped(product))
+def deliver(output: Output, path: Path | None, force: bool) -> None:
+    """Write `output` to `path`, or to standard output."""
+    if path is None or path == Path("-"):
+        print_text(stamped(output))
         return
-    check_replaceable(output, force)
-    changed = write_if_changed(output, stamped(product))
-    click.echo(f"wrote {output}" if changed else f"{output} is up to date", err=True)
+    check_replaceable(path, force)
+    changed = write_if_changed(path, stamped(output))
+    click.echo(f"wrote {path}" if changed else f"{path} is up to date", err=True)
 
 
 def print_text(text: str) -> None:

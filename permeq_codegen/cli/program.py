@@ -72,8 +72,8 @@ class _Program(click.Group):
             return super().main(*args, **settings)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        own = ("--version", *ctx.help_option_names)
-        if args and args[0].startswith("-") and args[0] not in own:
+        of_program = ("--version", *ctx.help_option_names)
+        if args and args[0].startswith("-") and args[0] not in of_program:
             args = ["layer", *args]
         return super().parse_args(ctx, args)
 

@@ -9,8 +9,6 @@ from ..outputs.rlc.spec import KINDS, MAX_ORDER, rlc_spec
 from .options import line_length_option
 from .output import deliver, output_options
 
-product = rlc_spec
-
 
 @click.command("rlc")
 @click.option(

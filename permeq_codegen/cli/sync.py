@@ -7,17 +7,20 @@ from pathlib import Path
 import click
 
 from ..errors import PermeqError
+from ..outputs.layer import layer_file
+from ..outputs.network import network_spec
+from ..outputs.rlc.spec import rlc_spec
+from ..outputs.table.spec import table_spec
 from ..vendoring.files import check_writable, is_untracked, write_if_changed
 from ..vendoring.settings import Factory, find_settings, named_entries, read_settings
 from ..vendoring.sync import Comparison, State, compare
-from . import layer, network, rlc, table
 
 # A factory's parameters are the keys of its [[tool.permeq.<name>]] entries.
 _FACTORIES: dict[str, Factory] = {
-    "layer": layer.product,
-    "network": network.product,
-    "rlc": rlc.product,
-    "table": table.product,
+    "layer": layer_file,
+    "network": network_spec,
+    "rlc": rlc_spec,
+    "table": table_spec,
 }
 
 _EPILOG = """\b

@@ -9,8 +9,6 @@ from ..outputs.table.spec import DEFAULT_COLUMNS, Column, table_spec
 from .options import selection_options
 from .output import deliver, output_options
 
-product = table_spec
-
 
 @click.command("table")
 @selection_options

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..spec.layer import LayerSpec, layer_spec
-from .product import Syntax
+from .output import Syntax
 
 
 @dataclass(frozen=True)

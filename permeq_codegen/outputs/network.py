@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, get_args
 from ..errors import PermeqError
 from ..spec import options
 from ..spec.layer import LayerSpec, layer_spec
-from .product import Syntax
+from .output import Syntax
 
 Data = Literal["set", "graph"]
 

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..outputs.product import Product, Syntax
+from ..outputs.output import Output, Syntax
 from ..spec.options import DEFAULT_LINE_LENGTH
 from ..version import __version__
 from .command import read_command, wrap_command
@@ -52,9 +52,9 @@ class Header:
         return not self.body_has(self.digest)
 
 
-def stamped(product: Product) -> str:
+def stamped(output: Output) -> str:
     """The whole file, header included."""
-    return stamp(product.body(), product.arguments(), product.syntax)
+    return stamp(output.body(), output.arguments(), output.syntax)
 
 
 def stamp(body: str, arguments: Sequence[str], syntax: Syntax) -> str:

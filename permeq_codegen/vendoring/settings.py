@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import PermeqError
-from ..outputs.product import Product
+from ..outputs.output import Output
 
-Factory = Callable[..., Product]
+Factory = Callable[..., Output]
 
 _FILE_NAME = "pyproject.toml"
 _ORDERS = ("k1", "k2")
@@ -31,8 +31,8 @@ class Entry:
     """One validated entry. `label` says where it stands in the settings."""
 
     label: str
-    output: Path
-    product: Product
+    path: Path
+    output: Output
 
 
 def find_settings(start: Path) -> Path:
@@ -47,7 +47,7 @@ def find_settings(start: Path) -> Path:
 
 
 def read_settings(path: Path, factories: Mapping[str, Factory]) -> list[Entry]:
-    """Every entry in `path`. `factories` makes the product of each kind of entry."""
+    """Every entry in `path`. `factories` makes the output of each kind of entry."""
     tools = _tools(path)
     entries = []
     place = "[tool.permeq]"
@@ -72,10 +72,10 @@ def read_settings(path: Path, factories: Mapping[str, Factory]) -> list[Entry]:
 
 def named_entries(entries: list[Entry], files: Sequence[Path]) -> list[Entry]:
     """The entries that write `files`, each once, in the order of the settings."""
-    listed = {_identity(entry.output): entry for entry in entries}
+    listed = {_identity(entry.path): entry for entry in entries}
     for file in files:
         if _identity(file) not in listed:
-            outputs = [str(shown(entry.output)) for entry in entries]
+            outputs = [str(shown(entry.path)) for entry in entries]
             near = difflib.get_close_matches(str(file), outputs, n=1, cutoff=0)
             raise PermeqError(
                 f"{file} is not an output under [tool.permeq]; did you mean {near[0]}?"
@@ -171,17 +171,17 @@ def _identity(path: Path) -> Path:
 def _check_outputs(entries: list[Entry], settings: Path) -> None:
     owners: dict[Path, Entry] = {}
     for entry in entries:
-        first = owners.setdefault(_identity(entry.output), entry)
+        first = owners.setdefault(_identity(entry.path), entry)
         if first is not entry:
             raise PermeqError(
                 f"{shown(settings)}: {first.label} and {entry.label} have the same "
-                f"output, {shown(entry.output)}"
+                f"output, {shown(entry.path)}"
             )
     for path, entry in owners.items():
         if path == _identity(settings):
             raise PermeqError(f"{entry.label} would overwrite {shown(settings)}")
         if outer := next(filter(None, map(owners.get, path.parents)), None):
             raise PermeqError(
-                f"{shown(settings)}: {shown(outer.output)} is the output of "
+                f"{shown(settings)}: {shown(outer.path)} is the output of "
                 f"{outer.label}, so it cannot be a folder for {entry.label}"
             )

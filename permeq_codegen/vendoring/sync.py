@@ -63,9 +63,9 @@ class Comparison:
 
 
 def compare(entry: Entry) -> Comparison:
-    path = shown(entry.output)
+    path = shown(entry.path)
     found = read_existing(path) or ""
-    wanted = stamped(entry.product)
+    wanted = stamped(entry.output)
     old, new = read_header(found), read_header(wanted)
     assert new is not None
     state = _state(old, new) if found else State.MISSING

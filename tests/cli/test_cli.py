@@ -14,6 +14,7 @@ import pytest
 import permeq_codegen
 from permeq_codegen import PermeqError, generate, load
 from permeq_codegen.cli import layer, main
+from permeq_codegen.outputs.layer import layer_file
 from permeq_codegen.vendoring.header import read_header
 
 PROGRAM = [sys.executable, "-m", "permeq_codegen"]
@@ -43,7 +44,7 @@ def test_help_has_every_option_under_a_heading_with_an_example_that_runs(cli):
     for example in re.findall(r"\$ permeq-gen (.*)", grouped):
         options = layer.command.make_context("layer", shlex.split(example)).params
         del options["output"], options["force"]
-        assert layer.product(**options).arguments()
+        assert layer_file(**options).arguments()
 
 
 @pytest.mark.parametrize(

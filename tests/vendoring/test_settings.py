@@ -33,8 +33,8 @@ def read(tmp_path):
 )
 def test_spellings_of_one_entry(read, tmp_path, text):
     (entry,) = read(text)
-    assert entry.output == tmp_path / "src" / "layer.py"
-    assert entry.product.arguments() == [
+    assert entry.path == tmp_path / "src" / "layer.py"
+    assert entry.output.arguments() == [
         "--k1",
         "2",
         "--k2",
@@ -47,7 +47,7 @@ def test_spellings_of_one_entry(read, tmp_path, text):
 def test_a_file_of_ops_is_relative_to_the_settings(read, tmp_path):
     (tmp_path / "my ops.txt").write_text("ij->ji\n")
     (entry,) = read(ENTRY + 'ops = ["@my ops.txt", "ab->ab"]')
-    assert entry.product.spec.selection.arguments()[-1] == "ab->ab,ab->ba"
+    assert entry.output.spec.selection.arguments()[-1] == "ab->ab,ab->ba"
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_the_orders_are_required_unless_there_is_a_signature(tmp_path):
         factories = {"layer": lambda k1=None, k2=None, signature=None: signature}
         return read_settings(path, factories)
 
-    assert read('signature = "[n]"')[0].product == "[n]"
+    assert read('signature = "[n]"')[0].output == "[n]"
     with pytest.raises(PermeqError, match="missing 'k2'$"):
         read("k1 = 1")
     with pytest.raises(PermeqError, match="missing 'k1' and 'k2' .or 'signature'"):

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from ...errors import PermeqError
 from ...spec import options
-from ..product import Syntax
+from ..output import Syntax
 
 MAX_ORDER = 4
 

@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 Syntax = Literal["python", "cpp", "latex", "markdown", "text", "json"]
 
 
-class Product(Protocol):
+class Output(Protocol):
     """Validated options for one file. Making one is quick; `body` does the work."""
 
     @property
