@@ -10,7 +10,7 @@ from ..errors import PermeqError
 from ..outputs.layer import layer_file
 from ..outputs.network import network_spec
 from ..outputs.rlc.spec import rlc_spec
-from ..outputs.table.spec import table_spec
+from ..outputs.table.file import table_file
 from ..vendoring.files import check_writable, is_untracked, write_if_changed
 from ..vendoring.settings import Factory, find_settings, named_entries, read_settings
 from ..vendoring.sync import Comparison, State, compare
@@ -20,7 +20,7 @@ _FACTORIES: dict[str, Factory] = {
     "layer": layer_file,
     "network": network_spec,
     "rlc": rlc_spec,
-    "table": table_spec,
+    "table": table_file,
 }
 
 _EPILOG = """\b

@@ -5,7 +5,8 @@ from typing import Any, get_args
 
 import click
 
-from ..outputs.table.spec import DEFAULT_COLUMNS, Column, table_spec
+from ..outputs.table.file import table_file
+from ..outputs.table.spec import DEFAULT_COLUMNS, Column
 from .options import selection_options
 from .output import deliver, output_options
 
@@ -45,4 +46,4 @@ def command(output: Path | None, force: bool, **options: Any) -> None:
     The rows are the ops of the layer that the same options generate, in the order
     of its weights.
     """
-    deliver(table_spec(output=output, **options), output, force)
+    deliver(table_file(output=output, **options), output, force)

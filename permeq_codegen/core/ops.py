@@ -84,7 +84,7 @@ class Op:
         return roles
 
     def variables(self, role: Role) -> tuple[int, ...]:
-        return tuple(variable for variable, own in self.roles.items() if own is role)
+        return tuple(v for v in self.roles if self.roles[v] is role)
 
     @property
     def summation(self) -> tuple[int, ...]:
@@ -142,11 +142,9 @@ class Op:
         `sets` has the index set of each axis, inputs first. Without it there is one.
         """
         variables = self.input_variables + self.output_variables
-        own = dict(zip(variables, sets, strict=False))
-        groups: dict[str | None, tuple[int, ...]] = {}
-        for variable in self.roles:
-            groups[own.get(variable)] = (*groups.get(own.get(variable), ()), variable)
-        return tuple(group for group in groups.values() if group[1:])
+        set_of = dict(zip(variables, sets, strict=False))
+        groups = blocks(relabel(map(set_of.get, self.roles)))
+        return tuple(group for group in groups if group[1:])
 
     def update_text(self, distinct: bool = False, sets: Sequence[str] = ()) -> str:
         """For example "y[i1, i2] <- sum over i3 of x[i3, i2]"."""

@@ -23,7 +23,7 @@ def merges(op: Op, axis: int, sets: Sequence[str] = ()) -> list[Op]:
         for earlier in range(labels[axis])
         if not sets or sets[labels.index(earlier)] == sets[axis]
     )
-    return [Op(own[: op.k1], own[op.k1 :]) for own in merged]
+    return [Op(axes[: op.k1], axes[op.k1 :]) for axes in merged]
 
 
 def orbit_expansion(op: Op, sets: Sequence[str] = ()) -> dict[Op, int]:

@@ -18,7 +18,7 @@ Sets = tuple[str, ...]
 class TensorSpec:
     """One tensor of a signature. An unnamed one has the name "".
 
-    `stem` is the name as a part of longer identifiers, where it cannot be confused.
+    `stem` spells the name within longer identifiers, so that no two tensors' collide.
     """
 
     name: str
@@ -94,17 +94,18 @@ class Pair:
     ) -> tuple[Op, ...]:
         """The ops in weight order: one for each choice of an op in every set."""
         orders = self.orders.values() or [(0, 0)]
-        choices = [symmetric_ops(*own, symmetric, max_transfer) for own in orders]
+        choices = [symmetric_ops(*ks, symmetric, max_transfer) for ks in orders]
         if len(choices) == 1:
             return choices[0]
-        woven = (
-            self.representative(self._woven(parts), symmetric)
+        joined = (
+            self.representative(self._joined(parts), symmetric)
             for parts in product(*choices)
             if max_transfer is None or sum(op.kappa for op in parts) <= max_transfer
         )
-        return tuple(sorted(woven))
+        return tuple(sorted(joined))
 
-    def _woven(self, parts: tuple[Op, ...]) -> Op:
+    def _joined(self, parts: tuple[Op, ...]) -> Op:
+        """The op that acts on the axes of each index set as its one of `parts`."""
         letters_left = {
             name: iter(op.inputs + op.outputs)
             for name, op in zip(self.orders, parts, strict=True)
@@ -153,9 +154,9 @@ def _counts(
 ) -> tuple[int, ...]:
     total = [1]
     for k1, k2 in orders:
-        own = symmetric_counts(k1, k2, symmetric)
-        merged = [0] * (len(total) + len(own) - 1)
-        for (i, a), (j, b) in product(enumerate(total), enumerate(own)):
+        counts = symmetric_counts(k1, k2, symmetric)
+        merged = [0] * (len(total) + len(counts) - 1)
+        for (i, a), (j, b) in product(enumerate(total), enumerate(counts)):
             merged[i + j] += a * b
         total = merged
     return tuple(total)

@@ -107,7 +107,7 @@ class _Reader:
             self.take(*_SEPARATORS)
         if not tensors:
             self.fail("a side has no tensor: write [] for one without axes")
-        # With edge and edge_aa, x_edge_aa could mean two things.
+        # Beside edge_aa, x_edge_aa could also be the diagonal of edge: so double the _.
         prefixes = {
             name[:i] for name in tensors for i, c in enumerate(name) if c == "_"
         }

@@ -105,11 +105,7 @@ def symmetric_counts(k1: int, k2: int, symmetric: Symmetry | None) -> tuple[int,
 
 @cache
 def _partition_count(total: int) -> int:
-    ways = [1] + [0] * total
-    for part in range(1, total + 1):
-        for reached in range(part, total + 1):
-            ways[reached] += ways[reached - part]
-    return ways[total]
+    return sum(1 for _ in _integer_partitions(total, total))
 
 
 def _size_pattern_count(k: int, kappa: int) -> int:

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from ..errors import PermeqError
 from . import options
-from .selection import OpList, Selection, select
+from .selection import Selection, with_selection
 
 Layout = Literal["channels-last", "channels-first"]
 Storage = Literal["dense", "packed", "sparse"]
@@ -89,16 +89,10 @@ def _refusals(spec: LayerSpec) -> Iterator[str]:
         yield "--exponents has nothing to act on: these ops only permute the axes"
 
 
+@with_selection
 def layer_spec(
-    k1: int | None = None,
-    k2: int | None = None,
+    selection: Selection,
     *,
-    signature: str | None = None,
-    ops: OpList | None = None,
-    exclude_ops: OpList | None = None,
-    max_transfer: int | None = None,
-    basis: str = "diagram",
-    symmetric: str | None = None,
     layout: str = "channels-last",
     storage: str = "dense",
     factorized: bool = False,
@@ -110,16 +104,6 @@ def layer_spec(
     line_length: int = options.DEFAULT_LINE_LENGTH,
 ) -> LayerSpec:
     """Validate a layer's options, the limits on its size included."""
-    selection = select(
-        k1,
-        k2,
-        signature=signature,
-        ops=ops,
-        exclude_ops=exclude_ops,
-        max_transfer=max_transfer,
-        basis=basis,
-        symmetric=symmetric,
-    )
     if class_name is not None:
         class_name = options.identifier("class-name", class_name)
     spec = LayerSpec(

@@ -52,7 +52,7 @@ def _check_order(name: str, order: int) -> None:
         )
 
 
-def check_parameter_names(signature: Signature, pairs: Iterable[Pair]) -> None:
+def check_names(signature: Signature, pairs: Iterable[Pair]) -> None:
     owners: dict[str, Pair] = {}
     for pair in pairs:
         mark = None

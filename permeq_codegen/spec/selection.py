@@ -1,30 +1,25 @@
 """The options that decide which ops a layer has, and the limits on them."""
 
+import inspect
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, wraps
 from itertools import islice, zip_longest
 from math import prod
-from typing import Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 from ..core import Labels, Op, Pair, Signature, Symmetry, TensorSpec, Term, bell
 from ..core.listing import counted
 from ..core.orbit import coarsenings
 from ..errors import PermeqError
 from .options import choice, whole_number
-from .reading import (
-    MAX_OPS,
-    MAX_ORDER,
-    OpList,
-    check_parameter_names,
-    read_signature,
-    read_terms,
-)
+from .reading import MAX_OPS, MAX_ORDER, OpList, check_names, read_signature, read_terms
 
-__all__ = ["MAX_OPS", "MAX_ORDER", "OpList", "Selection", "select"]
+__all__ = ["MAX_OPS", "MAX_ORDER", "OpList", "Selection", "select", "with_selection"]
 
 Basis = Literal["diagram", "orbit"]
+Spec = TypeVar("Spec")
 OpsByPair = dict[Pair, tuple[Op, ...]]
 
 
@@ -62,7 +57,7 @@ class Selection:
 
     @cached_property
     def pair_counts(self) -> dict[Pair, tuple[int, ...]]:
-        """The ops of each pair in `named`, or of all, counted by kappa unlisted."""
+        """Each chosen pair's number of ops for each kappa, without listing them."""
         found = {}
         for pair, (named, excluded) in self._choices.items():
             every = pair.counts(self.symmetric)
@@ -257,7 +252,7 @@ def select(
                 f"the limit of {MAX_OPS:,} in one file; choose some pairs with --ops"
             )
     used = [pair for pair, counts in selection.pair_counts.items() if any(counts)]
-    check_parameter_names(tensors, used)
+    check_names(tensors, used)
     for pair in used:
         _check_classes_can_be_found(pair, symmetry)
     if not (served := {pair.target for pair in used}):
@@ -269,6 +264,21 @@ def select(
                 "of the signature"
             )
     return selection
+
+
+def with_selection(factory: Callable[..., Spec]) -> Callable[..., Spec]:
+    """`factory`, taking the options of `select` in place of its first argument."""
+    shared = inspect.signature(select).parameters
+
+    @wraps(factory)
+    def validate(*orders: int | None, **given: Any) -> Spec:
+        chosen = {name: given.pop(name) for name in shared if name in given}
+        return factory(select(*orders, **chosen), **given)
+
+    # The settings and the API read the names of the options from here.
+    _, *others = inspect.signature(factory).parameters.values()
+    vars(validate)["__signature__"] = inspect.Signature([*shared.values(), *others])
+    return validate
 
 
 def _check_classes_can_be_found(pair: Pair, symmetry: Symmetry | None) -> None:

@@ -77,7 +77,7 @@ class Batch:
             if sparse and tensor.order > 1:
                 noise = torch.randint(100, found.shape, dtype=torch.float64)
                 noise = symmetrised(noise, tensor) if symmetric else noise
-                found &= noise < 100 * _STORED_SHARE + 1e-6  # clear of rounding
+                found &= noise < 100 * _STORED_SHARE + 1e-6  # so that no mean is a tie
             return found[..., 0]
 
         reads = {tensor: cells(tensor, symmetric) for tensor in signature.inputs}
@@ -99,8 +99,8 @@ class Batch:
         """Some of the samples, with these entities in this order."""
         masks = {TensorSpec(name, (name,)): mask for name, mask in self.real.items()}
         masks, x, reads, writes = (
-            picked(own, samples, entities)
-            for own in (masks, self.x, self.reads, self.writes)
+            picked(tensors, samples, entities)
+            for tensors in (masks, self.x, self.reads, self.writes)
         )
         real = {tensor.name: mask for tensor, mask in masks.items()}
         shape = (len(next(iter(x.values()))),)
@@ -120,13 +120,13 @@ def picked(tensors: Tensors, samples: slice, entities: Mapping[str, Tensor]) -> 
 def symmetrised(x: Tensor, tensor: TensorSpec) -> Tensor:
     """The mean of `x` over all orders of the axes of each index set."""
     for last, name in enumerate(tensor.sets, 1):
-        axes = [axis for axis, own in enumerate(tensor.sets[:last], 1) if own == name]
+        axes = [axis for axis in range(1, last + 1) if tensor.sets[axis - 1] == name]
         x = torch.stack([x.transpose(axis, last) for axis in axes]).mean(0)
     return x
 
 
 def _mask(samples: int, n: int, turn: int) -> Tensor:
-    """A sample with a gap, then in turn no padding, one entity (the last) and none."""
+    """The first sample has a gap. The rest cycle: full, the last entity only, empty."""
     place = torch.arange(n)
     kinds = torch.stack([place >= 0, place == n - 1, place < 0, place != 1])
     return kinds[[3, *((turn + i) % 3 for i in range(samples - 1))]]

@@ -24,7 +24,7 @@ _PATHS: dict[str, dict[str, Any]] = {
 
 
 class Untested(Exception):
-    """A check could not be made here, which is no difference."""
+    """A check could not be made here. That does not fail the file."""
 
 
 def check_definition(subject: Subject) -> str:
@@ -66,7 +66,7 @@ def check_masks(subject: Subject) -> str:
 
 @torch.no_grad()
 def _check_alone(trial: Trial) -> None:
-    """Where the definition does not hold, each sample's own output stands in for it."""
+    """Without a definition to go by, compare each sample with its output unpadded."""
     batch = trial.inputs()
     y = trial.run(batch)
     if any(values[~batch.writes[t]].any() for t, values in y.items()):

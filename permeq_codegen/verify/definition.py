@@ -4,10 +4,9 @@ Nothing here comes from the program, a back end or the file under test.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import combinations
 from math import perm, prod
 
 import torch
@@ -20,6 +19,7 @@ TYPICAL_N = 4
 _USUAL_SIZE = 5
 _CELL_BUDGET = 4_000_000
 _OTHER_PASSES = 100  # over whole tensors, however few ops there are
+_FACTORIZED = ("in_scale", "in_mix", "out_scale", "out_mix")
 
 Axes = tuple[tuple[int, str, int], ...]
 """For each axis: its letter, its index set and its size."""
@@ -48,14 +48,14 @@ class Definition:
         found: dict[str, list[int]] = {}
         for pair, ops in self.ops.items():
             matrix = [reads[pair.source], writes[pair.target]]
-            own = {"weight": [len(ops), *matrix]}
+            kinds = {"weight": [len(ops), *matrix]}
             if self.factorized:
-                own = {"in_scale": [len(ops), matrix[0]], "in_mix": matrix}
-                own |= {"out_scale": [len(ops), matrix[1]], "out_mix": matrix}
+                kinds = {"in_scale": [len(ops), matrix[0]], "in_mix": matrix}
+                kinds |= {"out_scale": [len(ops), matrix[1]], "out_mix": matrix}
             if self.exponents:
                 scaled = sum(not term.only_permutes for term in self.terms)
-                own["exponent"] = [scaled, matrix[0]]
-            found |= {pair.parameter(kind): shape for kind, shape in own.items()}
+                kinds["exponent"] = [scaled, matrix[0]]
+            found |= {pair.parameter(kind): shape for kind, shape in kinds.items()}
         for pair, ops in self.biases.items() if case.bias else ():
             name = self.signature.bias_parameter(pair.target)
             found[name] = [len(ops), writes[pair.target]]
@@ -79,7 +79,8 @@ class Definition:
         references = case.references(self.signature)
         counts = {s: m.sum(1).clamp(min=1).double() for s, m in batch.real.items()}
         parts: dict[TensorSpec, Tensor] = {}
-        for term, row, matrix in self._matrices(values):
+        for row, matrix in enumerate(self._matrices(values)):
+            term = self.terms[row]
             small = self._pooled(term, batch, case.aggregation)
             if case.aggregation != "mean":
                 small = small / prod(references.get(s, 1) for s in term.summed_sets)
@@ -93,46 +94,32 @@ class Definition:
             parts[target] = y + parts.get(target, 0)
         for pair, ops in self.biases.items() if case.bias else ():
             bias = values[self.signature.bias_parameter(pair.target)]
-            axes = tuple((name, batch.sizes[name]) for name in pair.target.sets)
-            kinds, (kind, rows) = _coverage(ops, axes, self.distinct)
-            sums = bias.new_zeros(int(kinds.max()) + 1, bias.shape[1])
-            sums = sums.index_add(0, kind, bias[rows])
-            parts[pair.target] = parts[pair.target] + sums[kinds]
+            cells, rows = _covered(pair, ops, tuple(batch.sizes.items()), self.distinct)
+            y = parts[pair.target]
+            sums = bias.new_zeros(y.shape[1:]).view(-1, bias.shape[1])
+            parts[pair.target] = y + sums.index_add(0, cells, bias[rows]).view_as(y[0])
         return {
             target: self.finished(y, target) * batch.writes[target][..., None]
             for target, y in parts.items()
         }
 
-    def _matrices(
-        self, values: Mapping[str, Tensor]
-    ) -> Iterator[tuple[Term, int, Tensor]]:
-        terms = iter(self.terms)
+    def _matrices(self, values: Mapping[str, Tensor]) -> Iterator[Tensor]:
+        """The weight of each of `terms`."""
         for pair in self.ops:
             if self.factorized:
-                weight = sum(
-                    torch.einsum(
-                        f"k{side[0]},io->kio",
-                        values[pair.parameter(f"{side}_scale")],
-                        values[pair.parameter(f"{side}_mix")],
-                    )
-                    for side in ("in", "out")
-                )
+                a, first, b, second = (values[pair.parameter(k)] for k in _FACTORIZED)
+                yield from a[:, :, None] * first + b[:, None] * second
             else:
-                weight = values[pair.parameter()]
-            for row, matrix in enumerate(torch.as_tensor(weight)):
-                yield next(terms), row, matrix
+                yield from values[pair.parameter()]
 
-    def _axes(self, term: Term, batch: Batch) -> tuple[Axes, Axes, Axes]:
+    def _axes(self, term: Term, batch: Batch) -> list[Axes]:
         """Those of the input, of the pooled tensor and of the output."""
-        op, sizes = term.op, batch.sizes
-        sets = dict(zip(op.inputs + op.outputs, term.pair.sets, strict=True))
-        # Free indices let summing and broadcasting be listed apart, which is cheaper.
+        op = term.op
+        # In the diagram basis the sum is the same all along a broadcast axis.
         kept = sorted({*op.outputs}) if self.distinct else op.input_pattern.kept
-        reads, pooled, writes = (
-            tuple((letter, sets[letter], sizes[sets[letter]]) for letter in side)
-            for side in (op.inputs, kept, op.outputs)
-        )
-        return reads, pooled, writes
+        return [
+            _axes(term, side, batch.sizes) for side in (op.inputs, kept, op.outputs)
+        ]
 
     def _pooled(self, term: Term, batch: Batch, aggregation: str) -> Tensor:
         """The sum or maximum of the cells that exist; if sparse, also their mean."""
@@ -153,7 +140,8 @@ class Definition:
         return total
 
     def _spread(self, term: Term, batch: Batch, small: Tensor) -> Tensor:
-        read, written = _listing(*self._axes(term, batch)[1:], False)
+        _, pooled, writes = self._axes(term, batch)
+        read, written = _listing(pooled, writes, False)
         shape = batch.writes[term.pair.target].shape
         y = small.new_zeros(shape[0], shape[1:].numel(), small.shape[-1])
         return y.index_add(1, written, small.index_select(1, read)).view(*shape, -1)
@@ -187,6 +175,11 @@ def _letters(term: Term) -> list[int]:
     return list(Counter(term.variable_sets.values()).values())
 
 
+def _axes(term: Term, letters: Sequence[int], sizes: Mapping[str, int]) -> Axes:
+    sets = dict(zip(term.op.inputs + term.op.outputs, term.pair.sets, strict=True))
+    return tuple((letter, sets[letter], sizes[sets[letter]]) for letter in letters)
+
+
 @lru_cache(maxsize=1024)
 def _listing(left: Axes, right: Axes, distinct: bool) -> tuple[Tensor, Tensor]:
     """For each way to give the letters values, the flat cell on either side."""
@@ -214,21 +207,13 @@ def _assignments(letters: tuple[tuple[str, int], ...], distinct: bool) -> Tensor
 
 
 @lru_cache(maxsize=16)
-def _coverage(
-    biases: tuple[Op, ...], axes: tuple[tuple[str, int], ...], distinct: bool
-) -> tuple[Tensor, tuple[Tensor, ...]]:
-    """Each cell's kind, by which of its indices agree, and the biases on each kind."""
-
-    def agreements(indices: Tensor) -> Tensor:
-        bits = torch.zeros(len(indices), dtype=torch.int32)
-        for i, j in combinations(range(len(axes)), 2):
-            if axes[i] == axes[j]:
-                bits = 2 * bits + (indices[:, i] == indices[:, j])
-        return bits
-
-    asked = agreements(torch.tensor([bias.outputs for bias in biases]))
-    found, kinds = torch.unique(
-        agreements(_assignments(axes, False)), return_inverse=True
-    )
-    covered = (found[:, None] if distinct else found[:, None] & asked) == asked
-    return kinds.view([size for _, size in axes]), covered.nonzero(as_tuple=True)
+def _covered(
+    pair: Pair,
+    biases: tuple[Op, ...],
+    sizes: tuple[tuple[str, int], ...],
+    distinct: bool,
+) -> tuple[Tensor, Tensor]:
+    """The flat cells that each bias is added to, and beside each the bias's row."""
+    axes = (_axes(Term(pair, op), op.outputs, dict(sizes)) for op in biases)
+    cells = [_listing((), side, distinct)[1] for side in axes]
+    return torch.cat(cells), torch.repeat_interleave(torch.tensor([*map(len, cells)]))

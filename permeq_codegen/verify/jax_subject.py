@@ -1,9 +1,8 @@
 """A JAX file, made to look like a PyTorch layer. Needs jax."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -11,7 +10,6 @@ import numpy
 import torch
 from torch import Tensor, nn
 
-from ..core.signature_text import read_biases, read_ops
 from ..spec.layer import LayerSpec
 from .batch import Case
 from .definition import Definition
@@ -20,30 +18,22 @@ from .subject import Subject, bare
 
 @dataclass(frozen=True)
 class Jax(Subject):
-    """It has no class to state its options, so they come from its header."""
+    """It has no class to state its options, so one is made from its header."""
 
-    spec: LayerSpec
     compiled: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, module: Any, spec: LayerSpec) -> "Jax":
+        options = {k: getattr(spec, k) for k in ("layout", "factorized", "exponents")}
+        options |= {k: getattr(spec.selection, k) for k in ("basis", "symmetric")}
+        options |= {"signature": str(spec.selection.signature)}
         names = {"op_names": tuple(module.OPS), "bias_patterns": module.BIAS_PATTERNS}
-        return cls(
-            module, SimpleNamespace(__name__="JAX", layout=spec.layout, **names), spec
-        )
+        return cls(module, type("JAX", (), options | names))
 
     @cached_property
     def definition(self) -> Definition:
-        selection, signature = self.spec.selection, self.spec.selection.signature
-        return Definition(
-            signature,
-            read_ops(self.cls.op_names, signature),
-            read_biases(self.cls.bias_patterns, signature),
-            distinct=selection.basis == "orbit",
-            symmetric=selection.symmetric,
-            factorized=self.spec.factorized,
-            exponents=self.spec.exponents,
-        )
+        factorized, exponents = self.cls.factorized, self.cls.exponents
+        return replace(super().definition, factorized=factorized, exponents=exponents)
 
     def build(self, case: Case) -> nn.Module:
         reads, writes = map(bare, case.widths(self.definition.signature))
@@ -52,8 +42,10 @@ class Jax(Subject):
             lambda: init(jax.random.key(0), reads, writes, case.bias)
         )
         layer = nn.Module()
-        for name, own in shapes.items():
-            setattr(layer, name, nn.Parameter(torch.zeros(own.shape, dtype=case.dtype)))
+        for name, like in shapes.items():
+            setattr(
+                layer, name, nn.Parameter(torch.zeros(like.shape, dtype=case.dtype))
+            )
 
         def forward(x: Any, mask: Any = None, **sizes: Any) -> Any:
             static = self.settings(case) | sizes
@@ -99,4 +91,4 @@ class _ThroughJax(torch.autograd.Function):
     def backward(ctx: Any, *dys: Tensor) -> Any:
         with jax.enable_x64(True):
             found = ctx.pull([jax.numpy.asarray(dy.numpy()) for dy in dys])
-        return None, None, *(torch.from_numpy(numpy.array(own)) for own in found)
+        return None, None, *(torch.from_numpy(numpy.array(dx)) for dx in found)

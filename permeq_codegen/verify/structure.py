@@ -72,10 +72,10 @@ def check_ops(subject: Subject) -> str:
     batch = cache(lambda n: subject.batch(Case(n, batch=(2,), out_cells=True)))
     for term in definition.terms:
         # Alone, an op can be tested at a larger n than the whole layer.
-        own = batch(replace(definition, ops={term.pair: (term.op,)}).size())
+        sample = batch(replace(definition, ops={term.pair: (term.op,)}).size())
         for options in reductions:
-            wanted = definition.op(term, own, **options)
-            if differs(subject.op(term, own, **options), wanted):
+            wanted = definition.op(term, sample, **options)
+            if differs(subject.op(term, sample, **options), wanted):
                 wrong.append(term.name + " (with reduce='max')" * bool(options))
                 break
     if wrong:
@@ -114,7 +114,7 @@ def _check_rank(subject: Subject) -> str:
     Ops that match their names are independent in any case.
     """
     definition = subject.definition
-    n = max([1, *(sum(own) for pair in definition.ops for own in pair.orders.values())])
+    n = max([1, *(sum(ks) for pair in definition.ops for ks in pair.orders.values())])
     # Up to B(k1) ops send one number to the same cells, so fewer probes than that
     # could not tell them apart.
     probes = 2 + max(

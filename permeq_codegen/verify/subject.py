@@ -70,9 +70,9 @@ class Subject:
         return layer.to(case.dtype).eval()
 
     def batch(self, case: Case, thinned: bool = True) -> Batch:
-        own = self.definition
-        symmetric = own.symmetric in ("input", "both")
-        return Batch.random(own.signature, case, own.sparse and thinned, symmetric)
+        layer = self.definition
+        symmetric = layer.symmetric in ("input", "both")
+        return Batch.random(layer.signature, case, layer.sparse and thinned, symmetric)
 
     def inputs(self, batch: Batch) -> Any:
         return bare(
@@ -91,7 +91,7 @@ class Subject:
         }
 
     def op(self, term: Term, batch: Batch, **options: str) -> Tensor:
-        """The output of an op's own function."""
+        """The output of an op's function."""
         source, function = term.pair.source, self.function(term.name)
         x = self.pack(batch.x[source], batch.reads[source], batch)
         y = function(x, **self.arguments(batch, [source]), **options)
@@ -153,18 +153,16 @@ class Packed(Subject):
             sizes = [1] * torch.Size(batch.shape).numel()
         if not self.definition.sparse:
             return {"packing": self.module.Packing(sizes)}
-        own = {
+        # An output on the cells of its input takes them by default.
+        out = {
             y: c for y, c in batch.writes.items() if not _same(c, batch.reads.get(y))
         }
         listed = (
             {t: self.indices(t, c, batch) for t, c in side.items() if t.order > 1}
-            for side in (batch.reads, own)
+            for side in (batch.reads, out)
         )
-        return {
-            "packing": self.module.Packing(
-                sizes, *(bare(c) if c else None for c in listed)
-            )
-        }
+        cells = (bare(side) if side else None for side in listed)
+        return {"packing": self.module.Packing(sizes, *cells)}
 
     def indices(self, tensor: TensorSpec, cells: Tensor, batch: Batch) -> Tensor:
         """[order, count], with the real entities numbered through the batch."""

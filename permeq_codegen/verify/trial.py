@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 
 import torch
 from torch import Tensor
@@ -90,14 +90,13 @@ class Trial:
         kinds = ["in_scale", "out_scale"] if definition.factorized else ["weight"]
         for pair, ops in definition.ops.items():
             for i, op in enumerate(ops):
-                own = [self.parameters[pair.parameter(kind)][i] for kind in kinds]
-                rows[f"{Term(pair, op)} ({pair.parameter()}[{i}])"] = own
+                slot = [self.parameters[pair.parameter(kind)][i] for kind in kinds]
+                rows[f"{Term(pair, op)} ({pair.parameter()}[{i}])"] = slot
         for name in map(definition.signature.bias_parameter, self.batch.writes):
             for i, row in enumerate(self.parameters.get(name, ())):
                 rows[f"{name}[{i}]"] = [row]
-        for own in rows.values():
-            for row in own:
-                row.zero_()
+        for row in chain(*rows.values()):
+            row.zero_()
         if self.disagrees():
             return ", even with all parameters 0"
         found = list(islice(self._faulty(list(rows.items())), _BLAMED + 1))
@@ -105,7 +104,8 @@ class Trial:
         return f" in {listed}" if found else ""
 
     def _faulty(self, slots: Sequence[tuple[str, list[Tensor]]]) -> Iterator[str]:
-        rows = [row.normal_() for _, own in slots for row in own]
+        """Bisect: give these rows random values while all the others are 0."""
+        rows = [row.normal_() for _, slot in slots for row in slot]
         wrong = self.disagrees()
         for row in rows:
             row.zero_()

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import permeq_codegen
 from permeq_codegen.cli import table
-from permeq_codegen.outputs.table.spec import table_spec
+from permeq_codegen.outputs.table.file import table_file
 from permeq_codegen.spec.selection import select
 from permeq_codegen.vendoring.header import content_digest, read_header, stamped
 
@@ -42,7 +42,7 @@ LAYERS = [
 
 
 def render(k1, k2, **options):
-    return stamped(table_spec(k1, k2, **options))
+    return stamped(table_file(k1, k2, **options))
 
 
 def json_rows(k1, k2, **options):
@@ -214,7 +214,7 @@ def test_columns_come_in_the_order_given():
 def test_every_option_that_selects_ops_works_on_table():
     selecting = set(inspect.signature(select).parameters)
     flags = {parameter.name for parameter in table.command.params}
-    assert selecting <= flags == {*inspect.signature(table_spec).parameters, "force"}
+    assert selecting <= flags == {*inspect.signature(table_file).parameters, "force"}
 
 
 @pytest.mark.parametrize(("format", "suffix"), FORMATS.items())

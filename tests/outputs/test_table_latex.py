@@ -11,7 +11,7 @@ import pytest
 
 from permeq_codegen.errors import PermeqError
 from permeq_codegen.outputs.table.escape import escape
-from permeq_codegen.outputs.table.spec import table_spec
+from permeq_codegen.outputs.table.file import table_file
 from permeq_codegen.vendoring.header import stamped
 
 pytestmark = pytest.mark.skipif(
@@ -82,7 +82,7 @@ def pages(folder):
 
 
 def test_the_check_sees_an_overfull_box(tmp_path):
-    document = paper([stamped(table_spec(1, 1))], preamble=r"\textwidth=3cm")
+    document = paper([stamped(table_file(1, 1))], preamble=r"\textwidth=3cm")
     assert any("Overfull" in fault for fault in faults(document, tmp_path))
 
 
@@ -91,7 +91,7 @@ def test_the_check_sees_an_overfull_box(tmp_path):
     [("10pt", ""), ("11pt", ""), ("twocolumn", r"\usepackage{times}")],
 )
 def test_fragments_fit_a_paper(tmp_path, options, preamble):
-    fragments = [stamped(table_spec(**case)) for case in SHORT]
+    fragments = [stamped(table_file(**case)) for case in SHORT]
     assert faults(paper(fragments, options, preamble), tmp_path) == []
 
 
@@ -110,12 +110,12 @@ def test_the_generated_tables_fit_the_narrowest_page(tmp_path):
     ],
 )
 def test_a_standalone_table_is_one_page(tmp_path, case):
-    assert faults(stamped(table_spec(**case, standalone=True)), tmp_path) == []
+    assert faults(stamped(table_file(**case, standalone=True)), tmp_path) == []
     assert len(pages(tmp_path)) == 1
 
 
 def test_a_long_table_repeats_its_head_and_loses_no_row(tmp_path):
-    document = stamped(table_spec(3, 3, diagrams=True, standalone=True))
+    document = stamped(table_file(3, 3, diagrams=True, standalone=True))
     assert faults(document, tmp_path) == []
     printed = pages(tmp_path)
     assert len(printed) > 1
@@ -126,14 +126,14 @@ def test_a_long_table_repeats_its_head_and_loses_no_row(tmp_path):
 
 def test_a_long_table_gives_a_paper_its_two_columns_back(tmp_path):
     check = r"\csname if@twocolumn\endcsname\else\errmessage{one column}\fi "
-    fragment = stamped(table_spec(2, 2, float=False)) + check
+    fragment = stamped(table_file(2, 2, float=False)) + check
     assert faults(paper([fragment], "twocolumn"), tmp_path) == []
 
 
 @pytest.mark.parametrize("floating", [True, False])
 def test_a_caption_prints_as_typed(tmp_path, floating):
     caption = r"my_ops: 100% & $5 #1 {x} \input a^b ~ <c|d> --k1 κ"
-    spec = table_spec(
+    spec = table_file(
         1, 1, caption=caption, label="t:a_b", standalone=True, float=floating
     )
     assert faults(stamped(spec), tmp_path) == []
@@ -143,7 +143,7 @@ def test_a_caption_prints_as_typed(tmp_path, floating):
 
 def test_symbols_in_a_caption_need_no_package(tmp_path):
     caption = "".join(map(chr, range(33, 127))) + "é2→2n²xλΣςϵΑ"
-    fragment = stamped(table_spec(1, 1, caption=" ".join(caption)))
+    fragment = stamped(table_file(1, 1, caption=" ".join(caption)))
     assert r"\usepackage{array, booktabs}" in fragment
     assert faults(paper([fragment]), tmp_path) == []
 
@@ -161,7 +161,7 @@ def test_every_symbol_that_a_caption_accepts_compiles(tmp_path, engine):
     symbols = accepted([*range(33, 0x3100), *range(0xFB00, 0x1F000)])
     assert len(symbols) > 1000 and set("ςϵΑ⇔⟶ₙℝℒ≤∑⊗ąȘ«") <= set(symbols)
     fragments = [
-        stamped(table_spec(0, 0, caption=" ".join(symbols[i : i + 300])))
+        stamped(table_file(0, 0, caption=" ".join(symbols[i : i + 300])))
         for i in range(0, len(symbols), 300)
     ]
     document = paper(fragments, preamble=r"\usepackage{lmodern}")
@@ -172,7 +172,7 @@ def test_a_standalone_caption_keeps_its_letters_under_lualatex(tmp_path):
     # These are built from other glyphs, so pdftotext cannot name them.
     letters = [c for c in accepted(range(0xC0, 0x250)) if c not in "ĲĳĐĮįŲų"]
     caption = " ".join(["Erdős ×", *letters])
-    document = stamped(table_spec(0, 0, caption=caption, standalone=True))
+    document = stamped(table_file(0, 0, caption=caption, standalone=True))
     assert faults(document, tmp_path, "lualatex") == []
     printed = unicodedata.normalize("NFC", pages(tmp_path)[0])
     assert "Erdős ×" in printed
@@ -182,7 +182,7 @@ def test_a_standalone_caption_keeps_its_letters_under_lualatex(tmp_path):
 @ENGINES
 def test_a_latex_caption_is_typeset(tmp_path, engine):
     caption = r"Erdős: $\theta \in \mathbb{R}$, 5\% of \cite{pan}"
-    spec = table_spec(1, 1, caption_latex=caption, standalone=True)
+    spec = table_file(1, 1, caption_latex=caption, standalone=True)
     assert faults(stamped(spec), tmp_path, engine) == []
     assert "Table 1: Erdős: θ ∈ R, 5% of [?]" in " ".join(pages(tmp_path)[0].split())
     assert r"\citation{pan}" in (tmp_path / "paper.aux").read_text(encoding="utf-8")
@@ -204,7 +204,7 @@ def test_tables_fit_a_publishers_class(tmp_path, style, options, shrinks):
     ]
     width = rf"\ifdim\linewidth{'>' if shrinks else '<'}.6\textwidth\wrongwidth\fi "
     fragments = [
-        f"{PROSE}\n{stamped(table_spec(**case))}{width}{PROSE}" for case in cases
+        f"{PROSE}\n{stamped(table_file(**case))}{width}{PROSE}" for case in cases
     ]
     found = faults(paper(fragments, options, style=style), tmp_path)
     # REVTeX's longtable lets the depth of a page's last row into the bottom margin.
@@ -217,7 +217,7 @@ def test_tables_fit_a_publishers_class(tmp_path, style, options, shrinks):
     [("12pt", {}), ("11pt", {}), ("10pt", {"diagrams": True}), (None, {})],
 )
 def test_the_compact_3to3_table_takes_three_pages_at_most(tmp_path, options, more):
-    text = stamped(table_spec(3, 3, compact=True, standalone=not options, **more))
+    text = stamped(table_file(3, 3, compact=True, standalone=not options, **more))
     assert faults(paper([text], options) if options else text, tmp_path) == []
     printed = pages(tmp_path)
     assert len(printed) <= 3
@@ -239,13 +239,13 @@ def test_tables_of_signatures_fit_a_paper(tmp_path, preamble):
         {"signature": "purchase_history[customer,product] -> score[product]"},
         {"signature": "w[hidden_1,hidden_2] -> b[hidden_2]", "diagrams": True},
     ]
-    fragments = [stamped(table_spec(**case)) for case in cases]
+    fragments = [stamped(table_file(**case)) for case in cases]
     assert faults(paper(fragments, preamble=preamble), tmp_path) == []
 
 
 @ENGINES
 def test_names_print_as_typed(tmp_path, engine):
-    spec = table_spec(
+    spec = table_file(
         signature="my__größe[h_1,κ] -> _y[κ]", diagrams=True, standalone=True
     )
     assert faults(stamped(spec), tmp_path, engine) == []

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import permeq_codegen
-from permeq_codegen.outputs.table.spec import table_spec
+from permeq_codegen.outputs.table.file import table_file
 from permeq_codegen.vendoring.header import read_header, stamped
 
 MOLECULE = "node[n], edge[n,n], graph[]"
@@ -23,7 +23,7 @@ PRINTED = ["latex", "markdown", "text"]
 
 
 def render(signature, **options):
-    return stamped(table_spec(signature=signature, **options))
+    return stamped(table_file(signature=signature, **options))
 
 
 def json_rows(signature, **options):
@@ -197,7 +197,7 @@ def test_a_json_row_says_its_place():
 
 @pytest.mark.parametrize("format", [*PRINTED, "json"])
 def test_one_tensor_over_one_set_is_the_table_of_its_orders(format):
-    by_orders = stamped(table_spec(2, 1, format=format))
+    by_orders = stamped(table_file(2, 1, format=format))
     assert render("[atom,atom] → [atom]", format=format) == by_orders
 
 

@@ -2,26 +2,28 @@
 
 from math import factorial
 
-from ...backends.python.source import check_class_name, format_python
 from ...backends.render import render
-from ...core.noise import diagonals, noise_terms
-from .spec import RlcSpec
-from .terms import condition, term_text, variables
+from .terms import condition, diagonals, noise_terms
 
 _SUBJECTS = {"set": "sets", "graph": "graphs"}
 
 
-def classifier_source(spec: RlcSpec) -> str:
-    if spec.class_name != spec.default_class_name:
-        check_class_name(spec.class_name, _fill(spec, spec.default_class_name))
-    return format_python(_fill(spec, spec.class_name), spec.line_length)
-
-
-def _fill(spec: RlcSpec, class_name: str) -> str:
-    slots = {"class_name": class_name, **_interface(spec.order)}
-    if spec.data in ("vector", "sphere"):
-        return render(f"rlc/{spec.data}.py.jinja", **slots)
-    return render("rlc/exchangeable.py.jinja", **slots, **_exchangeable(spec))
+def classifier_source(data: str, order: int, class_name: str) -> str:
+    slots = {"class_name": class_name, **_interface(order)}
+    if data in ("vector", "sphere"):
+        return render(f"rlc/{data}.py.jinja", **slots)
+    index = [f"i{axis + 1}" for axis in range(order)]
+    return render(
+        "rlc/exchangeable.py.jinja",
+        **slots,
+        subject=_SUBJECTS.get(data, f"hypergraphs of order {order}"),
+        theorem="de Finetti" if order == 1 else "Aldous and Hoover",
+        index=", ".join(index),
+        terms=noise_terms(index),
+        diagonals=list(map(condition, diagonals(index))),
+        index_views=[f"i.view({_only('-1', '1', i, order)})" for i in range(order)],
+        orderings=factorial(order),
+    )
 
 
 def _interface(order: int) -> dict[str, object]:
@@ -46,21 +48,6 @@ def _interface(order: int) -> dict[str, object]:
             f"mask[:, {_only(':', 'None', axis, order)}]" if order > 1 else "mask"
             for axis in range(order)
         ],
-    }
-
-
-def _exchangeable(spec: RlcSpec) -> dict[str, object]:
-    order = spec.order
-    axes = tuple(range(order))
-    index = variables(axes)
-    return {
-        "subject": _SUBJECTS.get(spec.data, f"hypergraphs of order {order}"),
-        "theorem": "de Finetti" if order == 1 else "Aldous and Hoover",
-        "index": ", ".join(index),
-        "terms": [term_text(term) for term in noise_terms(order)],
-        "diagonals": [condition(diagonal) for diagonal in diagonals(axes)],
-        "index_views": [f"i.view({_only('-1', '1', axis, order)})" for axis in axes],
-        "orderings": factorial(order),
     }
 
 

@@ -1,6 +1,7 @@
 """The validated options of one classifier file."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 from ...errors import PermeqError
@@ -36,22 +37,22 @@ class RlcSpec:
 
     syntax: ClassVar[Syntax] = "python"
 
-    @property
-    def default_class_name(self) -> str:
-        return KINDS[self.data].class_name
-
     def arguments(self) -> list[str]:
         words = ["rlc", "--data", self.data]
         if self.data == "hypergraph":
             words += ["--order", str(self.order)]
-        if self.class_name != self.default_class_name:
+        if self.class_name != KINDS[self.data].class_name:
             words += ["--class-name", self.class_name]
         return words + options.line_length_arguments(self.line_length)
 
     def body(self) -> str:
+        from ...backends.python.source import check_class_name, format_python
         from .source import classifier_source
 
-        return classifier_source(self)
+        source = partial(classifier_source, self.data, self.order)
+        if self.class_name != (default := KINDS[self.data].class_name):
+            check_class_name(self.class_name, source(default))
+        return format_python(source(self.class_name), self.line_length)
 
 
 def rlc_spec(
@@ -73,11 +74,6 @@ def rlc_spec(
             f"{data} data has order {kind.order}, not {order}: leave --order out, "
             f"or use --data hypergraph for any order from 1 to {MAX_ORDER}"
         )
-    return RlcSpec(
-        data,
-        order,
-        options.identifier(
-            "class-name", kind.class_name if class_name is None else class_name
-        ),
-        options.checked_line_length(line_length),
-    )
+    name = kind.class_name if class_name is None else class_name
+    width = options.checked_line_length(line_length)
+    return RlcSpec(data, order, options.identifier("class-name", name), width)

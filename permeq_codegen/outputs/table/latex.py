@@ -51,14 +51,14 @@ def latex_table(spec: TableSpec) -> str:
         (title, _side_by_side(members, layout.abreast))
         for title, members in grouped(rows, lines, _MARKUP)
     ]
-    pages = layout.pages(cells, len(groups))
+    total, pages = layout.total, layout.pages(cells, len(groups))
     floating = _floats(spec, pages)
-    # Estimates cannot cover every class and font, so LaTeX has the last word.
-    may_be_tall, may_be_wide = pages > 0.6, layout.least > 0.95 * PAGE_WIDTH
+    # The sizes are estimates, so a float near a limit is scaled to fit by LaTeX.
+    may_be_tall, may_be_wide = pages > 0.6, total.least > 0.95 * PAGE_WIDTH
     diagrams = "diagram" in columns
     apart = _BETWEEN_ROWS * layout.abreast * (layout.abreast > 1)
-    widest = max(round(layout.natural + apart, 1), _NARROWEST_TABLE)
-    text_width = max(_A4_TEXT, ceil(_EM * layout.readable))
+    widest = max(round(total.natural + apart, 1), _NARROWEST_TABLE)
+    text_width = max(_A4_TEXT, ceil(_EM * total.readable))
     any_maths = bool(spec.caption_latex and spec.standalone)
     users_text = f"{spec.caption or ''}{selection.signature}"
     return render(
@@ -73,11 +73,12 @@ def latex_table(spec: TableSpec) -> str:
         environment="table" if widest <= HALF_PAGE else "table*",
         paper_width=text_width + 210 - _A4_TEXT,
         layout=layout,
+        total=total,
         widest=widest,
-        ample=round((layout.comfortable + layout.natural) / 2, 1),
+        ample=round((total.comfortable + total.natural) / 2, 1),
         may_be_tall=may_be_tall,
         may_be_wide=may_be_wide,
-        least_mm=ceil(_SMALLEST_EM * layout.least),
+        least_mm=ceil(_SMALLEST_EM * total.least),
         half_gap=layout.gap / 2,
         specifiers=[_specifier(column, layout, diagrams) for column in columns]
         * layout.abreast,
@@ -135,7 +136,7 @@ def _block(axes: Sequence[int]) -> str:
 
 
 def _floats(spec: TableSpec, pages: float) -> bool:
-    # Real pages hold up to twice as much as the smallest.
+    # `pages` counts the smallest pages in use. Others hold up to twice as much.
     if spec.floating and pages > 2:
         raise PermeqError(
             f"these {len(spec.selection.terms):,} rows do not fit on one page, as a "

@@ -6,10 +6,13 @@ Lengths are in em, estimated generously from Computer Modern's metrics.
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import ceil
+from typing import NamedTuple, cast
 
+from ...core import Role
 from .diagram import Frame
 from .rows import heading
 from .spec import Column
@@ -26,17 +29,11 @@ HALF_PAGE = 25.0
 _FRAME_HEIGHT, _GROUP_HEIGHT = 10.0, 2.3
 _TEXT_LETTER = 0.47
 _NARROWEST_TEXT, _WIDEST_READABLE_TEXT = 8.0, 17.0
-# Computer Modern maths is wide beside Times. A piece that cannot wrap needs more room.
+# Safety margins: for other maths fonts, and for a piece that cannot wrap.
 _OTHER_FONTS, _UNBREAKABLE = 1.07, 1.08
-_WRAPPED_FIRST: tuple[Column, ...] = (
-    "partition",
-    "sets",
-    "summation",
-    "transfer",
-    "broadcast",
-    "pattern",
-    "name",
-    "update",
+# The columns of maths, in the order in which a narrow page wraps them.
+_WRAPPED_FIRST = cast(
+    list[Column], ["partition", "sets", *Role, "pattern", "name", "update"]
 )
 
 _TOKEN = re.compile(r"\\[a-z]+|\\?.")
@@ -58,8 +55,7 @@ _GLYPHS = {
 _SUBSCRIPT_SCALE = 0.92
 
 
-@dataclass(frozen=True)
-class Width:
+class Width(NamedTuple):
     least: float
     readable: float
     comfortable: float
@@ -86,26 +82,16 @@ class Layout:
     def gap(self) -> float:
         return 0.5 if self.compact else 1.0
 
-    @property
-    def least(self) -> float:
-        return self._total(width.least for width in self.widths.values())
-
-    @property
-    def readable(self) -> float:
-        return self._total(width.readable for width in self.widths.values())
-
-    @property
-    def comfortable(self) -> float:
-        return self._total(width.comfortable for width in self.widths.values())
-
-    @property
-    def natural(self) -> float:
-        return self._total(width.natural for width in self.widths.values())
+    @cached_property
+    def total(self) -> Width:
+        stages = zip(*self.widths.values(), strict=True)
+        rows = (sum(width + self.gap for width in stage) for stage in stages)
+        return Width(*(round(self.abreast * row - self.gap, 1) for row in rows))
 
     @property
     def spare(self) -> float:
         """The most that the maths can use beyond its least."""
-        return round(self.comfortable - self.readable, 1)
+        return round(self.total.comfortable - self.total.readable, 1)
 
     @property
     def elastic(self) -> Column:
@@ -119,17 +105,13 @@ class Layout:
 
     def pages(self, cells: Cells, groups: int) -> float:
         """How many of the smallest pages the table fills."""
-        rest = max(0.0, PAGE_WIDTH - self.least) / self.abreast
+        rest = max(0.0, PAGE_WIDTH - self.total.least) / self.abreast
         heights = []
         for column, texts in cells.items():
             room = self.widths[column].least + rest * (column == self.elastic)
             heights.append([self._height(column, text, room) for text in texts])
         rows = sum(map(max, zip(*heights, strict=True))) / self.abreast
         return (rows + _FRAME_HEIGHT + _GROUP_HEIGHT * groups) / PAGE_HEIGHT
-
-    def _total(self, widths: Iterable[float]) -> float:
-        row = sum(width + self.gap for width in widths)
-        return round(self.abreast * row - self.gap, 1)
 
     def _height(self, column: Column, text: str, room: float) -> float:
         if column == "diagram":
@@ -148,14 +130,14 @@ def lay_out(cells: Cells, frame: Frame, compact: bool) -> Layout:
     widths = dict(wrapped)
     for column in set(_WRAPPED_FIRST) & set(widths):
         natural = widths[column].natural
-        widths[column] = replace(widths[column], least=natural, readable=natural)
+        widths[column] = widths[column]._replace(least=natural, readable=natural)
     for column in _WRAPPED_FIRST:
-        if column in widths and Layout(widths, frame).readable > PAGE_WIDTH:
+        if column in widths and Layout(widths, frame).total.readable > PAGE_WIDTH:
             widths[column] = wrapped[column]
     layout = Layout(widths, frame, compact)
     if compact:
         rows = len(next(iter(cells.values())))
-        fitting = int((PAGE_WIDTH + layout.gap) / (layout.readable + layout.gap))
+        fitting = int((PAGE_WIDTH + layout.gap) / (layout.total.readable + layout.gap))
         layout = replace(layout, abreast=max(1, min(fitting, rows)))
     return layout
 

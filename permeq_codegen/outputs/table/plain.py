@@ -33,13 +33,12 @@ def text_table(spec: TableSpec) -> str:
         [list(map(heading, columns)), *cells],
         right=[i for i, column in enumerate(columns) if column == "number"],
     )
-    groups = grouped(rows, lines)
     return render(
         "table/table.txt.jinja",
         caption=wrap(spec.caption or default_caption(spec.selection), WIDTH),
         head=head,
         rule="-" * max(map(len, [head, *lines])),
-        groups=groups,
+        groups=grouped(rows, lines),
         notes=wrap(notes(spec.selection), WIDTH),
     )
 
@@ -59,14 +58,13 @@ def markdown_table(spec: TableSpec) -> str:
         " | ".join(_markdown_cell(row, column, markup) for column in columns)
         for row in track(rows, "Writing rows")
     ]
-    groups = grouped(rows, lines, markup)
     caption = spec.caption or default_caption(spec.selection)
     return render(
         "table/table.md.jinja",
         caption=re.sub(r"[\\`*_\[\]<>&$~|#]", r"\\\g<0>", caption),
         head=" | ".join(map(heading, columns)),
         rule=" | ".join("--:" if column == "number" else ":--" for column in columns),
-        groups=groups,
+        groups=grouped(rows, lines, markup),
         notes=notes(spec.selection),
     )
 

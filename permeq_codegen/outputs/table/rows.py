@@ -53,7 +53,7 @@ class Row:
         return self.op.unequal(self.term.pair.sets) if self.distinct else ()
 
     def text(self, column: Column, markup: Markup = PLAIN) -> str:
-        """One cell, in words. Formats with maths or pictures set some their own way."""
+        """One cell, in words. LaTeX and Markdown typeset some columns instead."""
         match column:
             case "number":
                 return str(self.number)
@@ -92,13 +92,12 @@ class Row:
 
 def table_rows(selection: Selection) -> list[Row]:
     distinct, plain = selection.basis == "orbit", selection.signature.is_plain
-    rows: list[Row] = []
-    for pair, ops in selection.pairs.items():
-        for index, op in enumerate(ops):
-            rows.append(
-                Row(len(rows) + 1, op, distinct, None if plain else pair, index)
-            )
-    return rows
+    pairs = selection.pairs
+    ops = [(pair, *row) for pair in pairs for row in enumerate(pairs[pair])]
+    return [
+        Row(number, op, distinct, None if plain else pair, index)
+        for number, (pair, index, op) in enumerate(ops, start=1)
+    ]
 
 
 def grouped(
@@ -164,8 +163,8 @@ def notes(selection: Selection) -> str:
             f"A term counts only if its variables are all distinct{within}."
         )
     else:
-        own = " of its index set" if within else ""
-        sentences.append(f"Each variable ranges over all entities{own}.")
+        whose = " of its index set" if within else ""
+        sentences.append(f"Each variable ranges over all entities{whose}.")
     if selection.symmetric_input:
         sentences.append(
             "Each row also stands for the operations that differ from it only in the "
