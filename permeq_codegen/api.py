@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from .errors import UnknownOptionError
+from .errors import PermeqError, UnknownOptionError
 from .outputs.layer import layer_file
 from .outputs.network import network_spec
 from .vendoring.header import stamped
@@ -28,12 +28,14 @@ def generate(k1: int | None = None, k2: int | None = None, **options: Any) -> st
 
 def load(k1: int | None = None, k2: int | None = None, **options: Any) -> ModuleType:
     """The module that `generate` describes, imported without a file."""
+    _check_importable(options)
     return import_source(generate(k1, k2, **options))
 
 
 def load_network(order: int, **options: Any) -> ModuleType:
     """The module that `permeq-gen network --order K` writes, without a file."""
     _check_names(options, network_spec)
+    _check_importable(options)
     return import_source(stamped(network_spec(order, **options)))
 
 
@@ -48,6 +50,13 @@ def import_source(source: str) -> ModuleType:
         exec(compile(source, filename, "exec"), module.__dict__)
         sys.modules[name] = module
     return sys.modules[name]
+
+
+def _check_importable(options: dict[str, Any]) -> None:
+    if str(options.get("runtime")).strip().startswith("."):
+        raise PermeqError(
+            "a loaded module is in no package: leave runtime out, or give its full name"
+        )
 
 
 def _check_names(options: dict[str, Any], factory: Callable[..., object]) -> None:

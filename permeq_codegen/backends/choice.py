@@ -33,4 +33,4 @@ def source(spec: LayerSpec) -> str:
         from .native import header_source
 
         return header_source(spec)
-    return layer_source(torch_parts(spec, Library()))
+    return layer_source(torch_parts(spec, Library(spec.line_length, spec.runtime)))

@@ -10,6 +10,7 @@ from ..outputs.layer import layer_file
 from .options import (
     line_length_option,
     native_option,
+    runtime_option,
     selection_options,
     tuned_option,
 )
@@ -40,6 +41,7 @@ from .output import deliver, output_options
     metavar="torch|jax|cpp",
     help="PyTorch (the default), JAX, or a C++ header for inference.",
 )
+@runtime_option
 @click.option("--class-name", metavar="NAME", help="Default: PermEq<k1>to<k2>.")
 @line_length_option
 @output_options

@@ -73,6 +73,12 @@ native_option = click.option(
     "--native", is_flag=True, help="Run fused C++ kernels on the CPU."
 )
 
+runtime_option = click.option(
+    "--runtime",
+    metavar="MODULE",
+    help="Import the run-time code from this module: see `permeq-gen runtime`.",
+)
+
 line_length_option = click.option(
     "--line-length",
     type=int,

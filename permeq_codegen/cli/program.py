@@ -9,7 +9,7 @@ import click
 
 from ..errors import PermeqError
 from ..version import __version__
-from . import explain, layer, network, rlc, sync, table, verify
+from . import explain, layer, network, rlc, runtime, sync, table, verify
 from .stdout import Failure, checked_stdout
 
 # A heading, its options and its examples.
@@ -39,8 +39,11 @@ _GROUPS = (
     ),
     (
         "The file",
-        "--class-name --line-length --output --force",
-        ["--k1 3 --k2 3 --class-name Triples -o layer.py"],
+        "--runtime --class-name --line-length --output --force",
+        [
+            "--k1 3 --k2 3 --class-name Triples -o layer.py",
+            "--k1 2 --k2 2 --native --runtime ._permeq",
+        ],
     ),
 )
 
@@ -109,7 +112,8 @@ class _Program(click.Group):
 @click.group(
     cls=_Program,
     commands=[
-        module.command for module in (explain, layer, network, rlc, sync, table, verify)
+        module.command
+        for module in (explain, layer, network, rlc, runtime, sync, table, verify)
     ],
     epilog=_EXAMPLES,
     subcommand_metavar="| COMMAND [ARGS]...",

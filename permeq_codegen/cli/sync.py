@@ -10,9 +10,16 @@ from ..errors import PermeqError
 from ..outputs.layer import layer_file
 from ..outputs.network import network_spec
 from ..outputs.rlc.spec import rlc_spec
+from ..outputs.runtime import runtime_spec
 from ..outputs.table.file import table_file
 from ..vendoring.files import check_writable, is_untracked, write_if_changed
-from ..vendoring.settings import Factory, find_settings, named_entries, read_settings
+from ..vendoring.settings import (
+    Factory,
+    find_settings,
+    named_entries,
+    read_settings,
+    unlisted_runtimes,
+)
 from ..vendoring.sync import Comparison, State, compare
 
 # A factory's parameters are the keys of its [[tool.permeq.<name>]] entries.
@@ -21,11 +28,12 @@ _FACTORIES: dict[str, Factory] = {
     "network": network_spec,
     "rlc": rlc_spec,
     "table": table_file,
+    "runtime": runtime_spec,
 }
 
 _EPILOG = """\b
 In pyproject.toml, with the options' names as keys:
-  [[tool.permeq.layer]]    # also .table, .network and .rlc
+  [[tool.permeq.layer]]    # also .table, .network, .rlc and .runtime
   k1 = 3
   k2 = 3
   output = "src/model/layer.py"
@@ -71,6 +79,8 @@ def command(
         else find_settings(Path.cwd())
     )
     entries = read_settings(settings, _FACTORIES)
+    for message in unlisted_runtimes(entries):
+        click.echo(f"Warning: {message}", err=True)
     if files:
         paths = [Path(os.path.expanduser(file)) for file in files]
         entries = named_entries(entries, paths)

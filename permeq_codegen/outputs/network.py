@@ -22,6 +22,7 @@ class NetworkSpec:
     product: bool
     tuned: bool
     native: bool
+    runtime: str | None
     class_name: str
     line_length: int
 
@@ -32,6 +33,7 @@ class NetworkSpec:
         words += ["--order", str(self.order)]
         flags = "product", "tuned", "native"
         words += [f"--{flag}" for flag in flags if getattr(self, flag)]
+        words += ["--runtime", self.runtime] if self.runtime else []
         if self.class_name != CLASS_NAMES[self.data]:
             words += ["--class-name", self.class_name]
         return words + options.line_length_arguments(self.line_length)
@@ -68,6 +70,7 @@ def network_spec(
     product: bool = False,
     tuned: bool = False,
     native: bool = False,
+    runtime: str | None = None,
     class_name: str | None = None,
     line_length: int = options.DEFAULT_LINE_LENGTH,
 ) -> NetworkSpec:
@@ -78,6 +81,7 @@ def network_spec(
         options.flag("product", product),
         options.flag("tuned", tuned),
         options.flag("native", native),
+        options.module_name("runtime", runtime),
         options.identifier(
             "class-name", CLASS_NAMES[kind] if class_name is None else class_name
         ),
@@ -100,7 +104,7 @@ def _network_source(spec: NetworkSpec) -> str:
     from ..backends.python.source import CLASS_SLOT, check_class_name, format_python
     from ..backends.render import render
 
-    k, library = spec.order, Library()
+    k, library = spec.order, Library(spec.line_length, spec.runtime)
     layers = {
         role: torch_parts(layer, library, f"_{role}")
         for role, layer in spec.layers().items()
@@ -125,7 +129,9 @@ def _network_source(spec: NetworkSpec) -> str:
         for name in (f"{spec.data}_summary", spec.data, "layers")
     )
     schedules = [layer.schedule_source() for layer in layers.values()]
-    body = "\n\n".join([*classes, *schedules, library.helpers()])
+    body = "\n\n".join(
+        [*classes, *library.public_classes(), *schedules, library.helpers()]
+    )
     source = "\n".join([summary, library.imports(), body])
     check_class_name(spec.class_name, source)
     return format_python(source.replace(CLASS_SLOT, spec.class_name), spec.line_length)

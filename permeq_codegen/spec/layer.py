@@ -25,6 +25,7 @@ class LayerSpec:
     tuned: bool = False
     native: bool = False
     backend: Backend = "torch"
+    runtime: str | None = None
     custom_class_name: str | None = None
     line_length: int = options.DEFAULT_LINE_LENGTH
 
@@ -45,8 +46,8 @@ class LayerSpec:
 
     def arguments(self) -> list[str]:
         words, plain = self.selection.arguments(), LayerSpec(self.selection)
-        names = "layout storage factorized exponents tuned native backend class_name"
-        for name in names.split():
+        names = "layout storage factorized exponents tuned native backend runtime"
+        for name in [*names.split(), "class_name"]:
             if (value := getattr(self, name)) != getattr(plain, name):
                 words += [f"--{name.replace('_', '-')}", *[value] * (value is not True)]
         return words + options.line_length_arguments(self.line_length)
@@ -64,6 +65,8 @@ def _refusals(spec: LayerSpec) -> Iterator[str]:
         yield f"{backend} takes dense tensors only, not {storage}"
     if spec.backend == "jax" and spec.custom_class_name:
         yield f"{backend} writes functions, not a class: leave --class-name out"
+    if spec.backend != "torch" and spec.runtime:
+        yield f"--runtime names PyTorch code: a file for {backend} always stands alone"
     if spec.tuned and spec.native:
         yield "--tuned and --native are two fast paths for one job: choose one"
     if spec.tuned and ragged:
@@ -100,6 +103,7 @@ def layer_spec(
     tuned: bool = False,
     native: bool = False,
     backend: str = "torch",
+    runtime: str | None = None,
     class_name: str | None = None,
     line_length: int = options.DEFAULT_LINE_LENGTH,
 ) -> LayerSpec:
@@ -115,6 +119,7 @@ def layer_spec(
         tuned=options.flag("tuned", tuned),
         native=options.flag("native", native),
         backend=options.choice("backend", backend, get_args(Backend)),
+        runtime=options.module_name("runtime", runtime),
         custom_class_name=class_name,
         line_length=options.checked_line_length(line_length),
     )

@@ -1,6 +1,7 @@
 """Checks on single option values, shared by the command line, API and settings."""
 
 import keyword
+import sys
 import unicodedata
 from collections.abc import Sequence
 from numbers import Integral
@@ -44,6 +45,23 @@ def identifier(name: str, value: object) -> str:
     )
     if not text.isidentifier() or keyword.iskeyword(text):
         raise PermeqError(f"{name} must be a Python identifier; got {value!r}")
+    return text
+
+
+def module_name(name: str, value: object) -> str | None:
+    """An absolute or relative name, as it stands after `from`."""
+    if value is None:
+        return None
+    text = unicodedata.normalize("NFKC", str(value).strip())
+    parts = text.lstrip(".").split(".")
+    is_name = all(part.isidentifier() and not keyword.iskeyword(part) for part in parts)
+    if not isinstance(value, str) or not is_name or parts[-1] == "py":
+        raise PermeqError(
+            f"{name} must be a module's name, such as ._permeq or model._permeq, "
+            f"not a file's; got {value!r}"
+        )
+    if text.partition(".")[0] in {"torch", *sys.stdlib_module_names}:
+        raise PermeqError(f"{name} {text!r} would import Python's or PyTorch's module")
     return text
 
 

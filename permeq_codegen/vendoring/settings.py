@@ -4,13 +4,14 @@ import difflib
 import inspect
 import os
 import tomllib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..errors import PermeqError
 from ..outputs.output import Output
+from .runtime import runtime_places
 
 Factory = Callable[..., Output]
 
@@ -82,6 +83,28 @@ def named_entries(entries: list[Entry], files: Sequence[Path]) -> list[Entry]:
             )
     wanted = set(map(_identity, files))
     return [entry for path, entry in listed.items() if path in wanted]
+
+
+def unlisted_runtimes(entries: list[Entry]) -> Iterator[str]:
+    """A message for each --runtime module that `sync` would leave to go stale."""
+    commands = [(entry, entry.output.arguments()) for entry in entries]
+    listed = [
+        _identity(entry.path) for entry, words in commands if words[0] == "runtime"
+    ]
+    for entry, words in commands:
+        if words[0] != "table" and "--runtime" in words:
+            name = words[words.index("--runtime") + 1]
+            if name.startswith("."):
+                places = map(_identity, runtime_places(name, entry.path))
+                is_listed = any(place in listed for place in places)
+            else:  # any folder may be on Python's path
+                ending = f"{name.replace('.', '/')}.py".casefold()
+                is_listed = any(path.match(ending) for path in listed)
+            if not is_listed:
+                yield (
+                    f"{shown(entry.path)} imports {name}, but no "
+                    "[[tool.permeq.runtime]] entry writes that module"
+                )
 
 
 def shown(path: Path) -> Path:

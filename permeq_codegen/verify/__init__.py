@@ -20,7 +20,7 @@ from .behaviour import (
     check_kernels,
     check_masks,
 )
-from .loading import load, read_source
+from .loading import load, read_source, run
 from .structure import check_completeness, check_interface, check_ops
 from .subject import Failure, Subject
 
@@ -50,6 +50,16 @@ class Result:
 def verify(path: Path, read_command: CommandReader) -> Iterator[Result]:
     """Run the file at `path`, then each check. The same file gives the same results."""
     source, header = read_source(path)
+    if header and header.command.startswith("permeq-gen runtime"):
+
+        def imports() -> str:
+            version = run(path, source)._VERSION
+            return (
+                f"run-time module {version}; verify the files that import it to test it"
+            )
+
+        yield _result("interface", imports, path)
+        return
     promised = read_command(header.command) if header else None
     subjects: list[Subject] = []
 

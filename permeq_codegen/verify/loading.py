@@ -2,13 +2,16 @@
 
 import importlib.util
 import inspect
+import re
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from types import ModuleType
 
 from ..errors import PermeqError
 from ..spec.layer import LayerSpec
 from ..vendoring.header import Header, read_header
+from ..vendoring.runtime import runtime_places
 from .subject import Failure, GraphNetwork, Packed, SetNetwork, Subject
 
 
@@ -27,24 +30,54 @@ def read_source(path: Path) -> tuple[str, Header | None]:
             )
     elif header.syntax == "cpp":
         raise Refusal(path, "it is a C++ header, and verify runs Python files only")
-    elif not header.command.startswith(("permeq-gen --", "permeq-gen network ")):
+    elif not re.match(r"permeq-gen (--|network |runtime\b)", header.command):
         raise Refusal(path, f"it was made by `{header.command}`")
     elif "--backend jax" in header.command and not importlib.util.find_spec("jax"):
         raise PermeqError(f"{path} needs JAX. Install it with: pip install jax")
     return source, header
 
 
+def run(path: Path, source: str, name: str = "permeq_verified") -> ModuleType:
+    """The file as a module. No __init__.py runs, and no bytecode is read or left."""
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
+    # As deep as the file lies, so that any relative import has a package to start from.
+    module.__package__ = ".".join(["permeq_folder"] * len(path.absolute().parents))
+    with ExitStack() as undo:
+        if found := re.search(r"^from (\S+) import _VERSION", source, re.MULTILINE):
+            full_name = importlib.util.resolve_name(found[1], module.__package__)
+            if runtime := _runtime_of(path, found[1]):
+                earlier = sys.modules.get(full_name)
+                sys.modules[full_name] = runtime
+                undo.callback(_restore, full_name, earlier)
+        sys.path.append(folder := str(path.resolve().parent))
+        undo.callback(
+            sys.path.remove, folder
+        )  # an edited file may import its neighbours
+        exec(compile(source, str(path), "exec"), vars(module))
+    return module
+
+
+def _restore(name: str, module: ModuleType | None) -> None:
+    del sys.modules[name]
+    if module:
+        sys.modules[name] = module
+
+
+def _runtime_of(path: Path, name: str) -> ModuleType | None:
+    """None leaves an absolute name to Python, as that of an installed package."""
+    for place in filter(Path.is_file, runtime_places(name, path)):
+        return run(place, place.read_text("utf-8-sig"), "permeq_verified_runtime")
+    if name.startswith("."):
+        raise Failure(
+            f"it imports {name}, which is missing: `permeq-gen runtime` writes it"
+        )
+    return None
+
+
 def load(path: Path, source: str, promised: LayerSpec | None) -> list[Subject]:
     """The file's layer, or else its network followed by the layers in that."""
-    # Compiled from the text, so that no cached bytecode is read or left behind.
-    module = sys.modules["permeq_verified"] = ModuleType("permeq_verified")
-    module.__file__ = str(path)
-    folder = str(path.resolve().parent)
-    sys.path.append(folder)  # an edited file may import its neighbours
-    try:
-        exec(compile(source, str(path), "exec"), vars(module))
-    finally:
-        sys.path.remove(folder)
+    module = run(path, source)
     if promised and promised.backend == "jax":
         from .jax_subject import Jax
 

@@ -33,6 +33,7 @@ EXAMPLES = {
     "--exponents": {"exponents": True},
     "--tuned": {"tuned": True},
     "--native": {"native": True},
+    "--runtime": {"runtime": "._permeq"},
     "--class-name": {"class_name": "Mine"},
     "orders above 3": {"k1": None, "k2": None, "signature": "[n,n,n,n] -> []"},
 }

@@ -23,3 +23,7 @@ def runtime_source(root: str) -> tuple[str, str]:
 
     add(root)
     return "\n".join(sorted(includes)), "\n\n".join(bodies.values())
+
+
+def runtime_text(root: str) -> str:
+    return "\n\n".join(runtime_source(root))

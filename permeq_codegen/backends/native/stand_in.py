@@ -2,11 +2,11 @@
 
 from ...program.flattening import flatten
 from ...program.lower import lower
+from ..python.library import text_block
 from ..python.tables import literal
 from ..render import render
 from ..torch.parts import LayerParts
 from .kernels import kernels_source
-from .runtime import runtime_source
 
 
 class Native:
@@ -29,17 +29,13 @@ class Native:
         ]
         packed = layer.spec.storage == "packed"
         kind = library.use(f"native.layer._{'Packed' * packed}Native")
-        runtime = self._text("\n\n".join(runtime_source("exports.hpp")))
-        library.define("_CPP_RUNTIME", f"_CPP_RUNTIME = {runtime}")
+        library.use("native.source._CPP_RUNTIME")
         arguments = [f"{layer.prefix}_schedule", f"_CPP_RUNTIME + {self.constant}"]
         arguments += map(literal, tables)
         library.define(self.callee, f"{self.callee} = {kind}({', '.join(arguments)})")
-        kernels = self._text(kernels_source(schedule, signature.sets, backward=True))
+        kernels = kernels_source(schedule, signature.sets, backward=True)
+        kernels = text_block(kernels, library.width)
         return render("native/kernels.py.jinja", native=self, kernels=kernels)
-
-    def _text(self, cpp: str) -> str:
-        too_long = max(map(len, cpp.splitlines())) > self.layer.spec.line_length
-        return f'"""\n{cpp}"""' + "  # noqa: E501" * too_long
 
     def methods(self) -> str:
         return render("native/methods.py.jinja", native=self)

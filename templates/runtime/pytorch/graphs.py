@@ -68,7 +68,7 @@ def _graph_sizes(x: Tensor, batch: Tensor | None, batch_size: int | None) -> Ten
     if batch is None:
         batch = torch.zeros(len(x), dtype=torch.long, device=x.device)
         batch_size = 1 if batch_size is None else batch_size
-    batch = _indices("batch", batch)
+    batch = _as_indices("batch", batch)
     if batch.shape != (len(x),):
         raise ValueError(f"batch must be [nodes] = [{len(x)}], got {_shape(batch)}.")
     if (batch[:1] < 0).any() or (batch[1:] < batch[:-1]).any():
@@ -81,7 +81,7 @@ def _graph_sizes(x: Tensor, batch: Tensor | None, batch_size: int | None) -> Ten
 
 def _edge_cells(edge_index: Tensor, graph: Tensor) -> Tensor:
     """`edge_index`, checked. `graph` gives each node's graph."""
-    edges = _indices("edge_index", edge_index)
+    edges = _as_indices("edge_index", edge_index)
     if edges.dim() != 2 or len(edges) != 2:
         hint = " Transpose it." if edges.shape[1:] == (2,) else ""
         raise ValueError(f"edge_index must be [2, edges], got {_shape(edges)}.{hint}")
@@ -117,7 +117,7 @@ def _features(what: str, x: object, rows: int | str, channels: int) -> Tensor:
     return x
 
 
-def _indices(what: str, given: object) -> Tensor:
+def _as_indices(what: str, given: object) -> Tensor:
     if not isinstance(given, Tensor) or given.layout != torch.strided:
         got = given.layout if isinstance(given, Tensor) else type(given).__name__
         raise ValueError(f"{what} must be a dense tensor of integers, got {got}.")
