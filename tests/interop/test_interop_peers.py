@@ -1,7 +1,9 @@
 """Loading other implementations' checkpoints, against their recorded outputs."""
 
 import json
+import re
 from functools import cache
+from pathlib import Path
 
 import pytest
 import torch
@@ -57,6 +59,23 @@ def test_recorded_cases_that_hold_for_any_n(cases, peer):
         layer = layer_for(case, aggregation=case["neutral"]["normalize"])
         load_peer_weights(layer, case["state_dict"], peer, **case["settings"])
         assert_gives_recorded_output(layer, case)
+
+
+def test_the_manuals_output_layer_is_pelicans(cases):
+    page = (Path(__file__).parents[2] / "docs/migrating.md").read_text()
+    names = {"torch": torch, "pelican_output": load(2, 0, exponents=True)}
+    exec(
+        re.search(r"^def output_layer.*?\n\n", page, re.MULTILINE | re.DOTALL)[0], names
+    )
+    case, head = cases["pelican_2to0_mean"], build(
+        2, 0, {"typical_n": 49}, exponents=True
+    )
+    load_peer_weights(head, case["state_dict"], "pelican", config="M")
+    x, mask = tensor(case["x"]), torch.tensor(case["mask"])
+    # The recording has no activation. leaky_relu(v) - leaky_relu(-v) is 1.01 v.
+    above, below = (names["output_layer"](head, sign * x, mask) for sign in (1, -1))
+    torch.testing.assert_close((above - below) / 1.01 + head.bias[0], tensor(case["y"]))
+    assert not torch.allclose(above, tensor(case["y"]))
 
 
 @pytest.mark.parametrize("aggregation", ["sum", "mean"])
