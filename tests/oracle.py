@@ -113,8 +113,16 @@ def tensors(layer):
 
 
 def parts(name):
-    """The tensor and the letters of each side of an op's name, or of a bias's."""
+    """The tensors of an op's name, or of a bias's, each with its letters."""
     return re.findall(_TENSOR, name) or [("", side) for side in name.split("->")]
+
+
+def outer(factors):
+    """The outer product, channel by channel. One channel serves every channel."""
+    y, *others = factors
+    for x in others:
+        y = y.reshape(*y.shape[:-1], *[1] * (x.dim() - 1), y.shape[-1]) * x
+    return y
 
 
 def _weight(layer, suffix):
@@ -138,7 +146,8 @@ def _over_stored(name, x, axes, basis, aggregation, stored):
 def sample_outputs(layer, x, sizes, stored=()):
     """What the layer's formula gives for one unpadded sample. All are dicts.
 
-    `stored` marks the cells of each sparse input.
+    `stored` marks the cells of each sparse input. A product is multiplied out, and
+    its stored cells are all combinations of its factors'.
     """
     (inputs, outputs), reference = tensors(layer), layer.reference_n
     named = "[" in layer.op_names[0]
@@ -147,21 +156,25 @@ def sample_outputs(layer, x, sizes, stored=()):
         reference = dict.fromkeys(sizes, reference)
     y, rows = dict.fromkeys(outputs, 0), {}
     for name in layer.op_names:
-        (source, left), (target, right) = parts(name)
-        suffix = f"_{source or 'x'}_to_{target or 'y'}" * named
+        *reads, (target, right) = parts(name)
+        sources, left = [s for s, _ in reads], "".join(part for _, part in reads)
+        suffix = f"_{'_times_'.join(sources) or 'x'}_to_{target or 'y'}" * named
         if suffix not in rows:
             rows[suffix] = enumerate(_weight(layer, suffix))
         row, weight = next(rows[suffix])
-        axes = tuple((s, sizes[s]) for s in inputs[source] + outputs[target])
-        op = f"{left}->{right}", x[source], axes, layer.basis
-        if source in stored:
-            value = _over_stored(*op, layer.aggregation, stored[source])
+        sets = [s for source in sources for s in inputs[source]] + outputs[target]
+        axes = tuple((s, sizes[s]) for s in sets)
+        op = f"{left}->{right}", outer([x[s] for s in sources]), axes, layer.basis
+        if sparse := any(source in stored for source in sources):
+            cells = [stored.get(s, torch.ones(x[s].shape[:-1]) > 0) for s in sources]
+            cells = outer([marks[..., None] for marks in cells])[..., 0]
+            value = _over_stored(*op, layer.aggregation, cells)
         else:
             value = apply(*op, reduce)
         for letter in set(left) - set(right):
-            own, size = axes[left.index(letter)]
-            mean = layer.aggregation == "mean" and source not in stored
-            value = value / (max(size, 1) if mean else reference.get(own) or 1)
+            index_set, size = axes[left.index(letter)]
+            mean = layer.aggregation == "mean" and not sparse
+            value = value / (max(size, 1) if mean else reference.get(index_set) or 1)
         if row < len(getattr(layer, "exponent", ())):
             value = (
                 value * (max(sizes["n"], 1) / layer.typical_n) ** layer.exponent[row]

@@ -62,6 +62,11 @@ def selection_options(function: Function) -> Function:
             metavar="input|output|both",
             help="Keep one of the ops that coincide on symmetric tensors.",
         ),
+        click.option(
+            "--prime",
+            is_flag=True,
+            help="Keep a product's prime ops: linear layers make the rest.",
+        ),
     )(function)
 
 

@@ -16,10 +16,12 @@ from .stdout import Failure, checked_stdout
 _GROUPS = (
     (
         "Choosing the ops",
-        "--k1 --k2 --signature --ops --exclude-ops --max-transfer --basis --symmetric",
+        "--k1 --k2 --signature --ops --exclude-ops --max-transfer --basis --symmetric"
+        " --prime",
         [
             "--k1 2 --k2 2 --ops 'ab->ab,ab->ba,ab->cd'",
             "--signature 'node[n], edge[n,n] -> []'",
+            "--signature 'a[n,n] * b[n,n] -> [n,n]' --prime",
         ],
     ),
     (

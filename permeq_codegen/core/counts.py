@@ -1,7 +1,9 @@
 """Counting ops without listing them (Pan and Kondor's Theorem 2)."""
 
+from collections import Counter
 from functools import cache
-from math import comb, factorial
+from itertools import product
+from math import comb, factorial, gcd, prod
 
 from .ops import kappas
 
@@ -36,3 +38,30 @@ def op_counts(k1: int, k2: int) -> tuple[int, ...]:
         factorial(kappa) * pattern_count(k1, kappa) * pattern_count(k2, kappa)
         for kappa in kappas(k1, k2)
     )
+
+
+def fixed_op_counts(cycles: tuple[int, ...], k2: int) -> tuple[int, ...]:
+    """For each kappa, the ops that a permutation of the input's axes does not change.
+
+    `cycles` has the lengths of the permutation's cycles, sorted.
+    """
+    return tuple(
+        factorial(kappa) * _fixed_patterns(cycles, kappa) * pattern_count(k2, kappa)
+        for kappa in kappas(sum(cycles), k2)
+    )
+
+
+@cache
+def _fixed_patterns(cycles: tuple[int, ...], kappa: int) -> int:
+    """Choose which cycles share blocks with the first, then count on without them."""
+    if not cycles or kappa < 0:
+        return int(kappa == 0)
+    total, others = 0, Counter(cycles[1:])
+    for taken in product(*(range(count + 1) for count in others.values())):
+        joined = +Counter(dict(zip(others, taken, strict=True)))
+        rest, common = tuple((others - joined).elements()), gcd(cycles[0], *joined)
+        # Summed axes may form d blocks that go round, each cycle in one of d phases.
+        summed = sum(d ** sum(taken) for d in range(1, common + 1) if common % d == 0)
+        ways = summed * _fixed_patterns(rest, kappa) + _fixed_patterns(rest, kappa - 1)
+        total += ways * prod(map(comb, others.values(), taken))
+    return total

@@ -17,7 +17,7 @@ def describe(op: Op, distinct: bool = False, sets: Sequence[str] = ()) -> str:
     Indices that are read are counted on the input, and those that are written on
     the output. `distinct` describes the op of the orbit basis.
     """
-    clauses = [*_source(op.input_pattern), *_turn(op), *_target(op.output_pattern)]
+    clauses = [*reading(op.input_pattern), *turning(op), *writing(op.output_pattern)]
     if distinct and (groups := op.unequal(sets)):
         limits = (
             f"{listed(f'i{v}' for v in group)} {'all ' * (len(group) > 2)}differ"
@@ -35,7 +35,7 @@ def listed(words: Iterable[str]) -> str:
     return f"{', '.join(rest)} and {last}" if rest else last
 
 
-def _source(pattern: Pattern) -> list[str]:
+def reading(pattern: Pattern) -> list[str]:
     summed, traced, diagonals = _kinds_of_block(pattern)
     k = len(pattern.labels)
     if summed and len(summed) == k:
@@ -54,7 +54,7 @@ def _source(pattern: Pattern) -> list[str]:
     return clauses or ["the input"]
 
 
-def _turn(op: Op) -> list[str]:
+def turning(op: Op) -> list[str]:
     moved = [new + 1 for new, old in enumerate(op.pairing) if new != old]
     if not moved:
         return []
@@ -62,12 +62,12 @@ def _turn(op: Op) -> list[str]:
         return ["transposed"]
     whose = "its" if op.kappa == op.k1 else "the result's"
     if len(moved) == 2:
-        return [f"with {whose} {listed(map(_ordinal, moved))} indices swapped"]
+        return [f"with {whose} {listed(map(ordinal, moved))} indices swapped"]
     order = ", ".join(str(axis + 1) for axis in op.pairing)
     return [f"with {whose} indices taken in the order ({order})"]
 
 
-def _target(pattern: Pattern) -> list[str]:
+def writing(pattern: Pattern) -> list[str]:
     repeated, filled, diagonals = _kinds_of_block(pattern)
     k = len(pattern.labels)
     if repeated and len(repeated) == k:
@@ -96,10 +96,10 @@ def _where(preposition: str, groups: Sequence[_Axes], k: int) -> str:
 
 
 def _indices(axes: _Axes) -> str:
-    return f"the {listed(map(_ordinal, axes))} {'indices' if axes[1:] else 'index'}"
+    return f"the {listed(map(ordinal, axes))} {'indices' if axes[1:] else 'index'}"
 
 
-def _ordinal(number: int) -> str:
+def ordinal(number: int) -> str:
     words = _ORDINALS.split()
     if number <= len(words):
         return words[number - 1]

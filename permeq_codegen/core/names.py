@@ -52,6 +52,11 @@ def _parse_name(text: str) -> Op:
             f"op {text!r} has no '->': write a name such as 'ab->ba' (in quotes, "
             "in a shell) or a partition such as '{1,4},{2,3}'"
         )
+    if "*" in sides[0]:
+        raise PermeqError(
+            f"op {text!r} has a '*': a product's op names its tensors, as in "
+            "'left[ab]*right[bc]->[ac]', and needs a --signature with that product"
+        )
     for symbol in "".join(sides):
         if symbol not in ascii_lowercase:
             raise PermeqError(

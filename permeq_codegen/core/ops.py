@@ -1,6 +1,6 @@
 """Ops: one for each set partition of a layer's output and input axes."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property, total_ordering
@@ -148,13 +148,19 @@ class Op:
 
     def update_text(self, distinct: bool = False, sets: Sequence[str] = ()) -> str:
         """For example "y[i1, i2] <- sum over i3 of x[i3, i2]"."""
-        target = f"y[{variable_list(self.output_variables)}]" if self.k2 else "y"
-        value = f"x[{variable_list(self.input_variables)}]" if self.k1 else "x"
-        if self.summation:
-            value = f"sum over {variable_list(self.summation)} of {value}"
+        text = self.formula("y", [("x", self.input_variables)])
         for group in self.unequal(sets) if distinct else ():
-            value += f", with {variable_list(group)} distinct"
-        return f"{target} <- {value}"
+            text += f", with {variable_list(group)} distinct"
+        return text
+
+    def formula(self, target: str, factors: Iterable[tuple[str, Sequence[int]]]) -> str:
+        """The update of `target` by the product of these names with their variables."""
+        written, *read = (
+            f"{name}[{variable_list(variables)}]" if variables else name
+            for name, variables in [(target, self.output_variables), *factors]
+        )
+        total = f"sum over {variable_list(self.summation)} of " * bool(self.summation)
+        return f"{written} <- {total}{' * '.join(read)}"
 
     def __lt__(self, other: "Op") -> bool:
         return self.sort_key < other.sort_key

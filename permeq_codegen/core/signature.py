@@ -1,10 +1,14 @@
 """Signatures: the tensors that a layer reads and writes, and their index sets."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from itertools import combinations, product
+from itertools import combinations, islice, permutations, product
+from typing import TypeVar
 
+from .counts import fixed_op_counts
+from .describe import describe
+from .describe_product import describe_product
 from .ops import Op
 from .partitions import Labels, letters
 from .patterns import bias_patterns
@@ -13,17 +17,50 @@ from .symmetry import Symmetry, representative, symmetric_counts, symmetric_ops
 Sets = tuple[str, ...]
 """The index set of each axis."""
 
+Item = TypeVar("Item")
+
 
 @dataclass(frozen=True)
 class TensorSpec:
     """One tensor of a signature. An unnamed one has the name "".
 
     `stem` spells the name within longer identifiers, so that no two tensors' collide.
+    A product has `factors`, their axes side by side, and a name such as "left*right".
     """
 
     name: str
     sets: Sets
     stem: str = field(default="", compare=False)
+    factors: tuple["TensorSpec", ...] = ()
+
+    @classmethod
+    def product_of(cls, factors: Sequence["TensorSpec"]) -> "TensorSpec":
+        if len(factors) == 1:
+            return factors[0]
+        name = "*".join(factor.name for factor in factors)
+        sets = tuple(axis for factor in factors for axis in factor.sets)
+        return cls(name, sets, "_times_".join(f.stem for f in factors), tuple(factors))
+
+    @property
+    def operands(self) -> tuple["TensorSpec", ...]:
+        """The stored tensors that an op reads: the factors, or else this one."""
+        return self.factors or (self,)
+
+    def split(self, axes: Iterable[Item]) -> tuple[tuple[Item, ...], ...]:
+        """Something given for each axis, such as an op's `inputs`, by operand."""
+        items = iter(axes)
+        return tuple(tuple(islice(items, x.order)) for x in self.operands)
+
+    @cached_property
+    def exchanges(self) -> tuple[Labels, ...]:
+        """The orders of the operands that only exchange copies of one tensor."""
+        operands, orders = self.operands, permutations(range(len(self.operands)))
+        return tuple(p for p in orders if tuple(operands[i] for i in p) == operands)
+
+    def spelled(self, indices: Iterable[str]) -> str:
+        """With these letters on its axes, such as "left[ab]*right[bc]"."""
+        parts = zip(self.operands, self.split(indices), strict=True)
+        return "*".join(f"{x.name}[{''.join(part)}]" for x, part in parts)
 
     @property
     def order(self) -> int:
@@ -40,12 +77,12 @@ class TensorSpec:
         return tuple(first.values())
 
     def __str__(self) -> str:
-        return f"{self.name}[{','.join(self.sets)}]"
+        return " * ".join(f"{x.name}[{','.join(x.sets)}]" for x in self.operands)
 
 
 @dataclass(frozen=True)
 class Pair:
-    """An input tensor and an output tensor. Their ops share one weight parameter."""
+    """An input or a product, and an output. Their ops share one weight parameter."""
 
     source: TensorSpec
     target: TensorSpec
@@ -59,7 +96,8 @@ class Pair:
         """Such as "edge_to_node", or "" where both tensors are unnamed."""
         if not self.is_named:
             return ""
-        return f"{self.source.name or 'x'}_to_{self.target.name or 'y'}"
+        source = self.source.name.replace("*", "_times_")
+        return f"{source or 'x'}_to_{self.target.name or 'y'}"
 
     def parameter(self, kind: str = "weight") -> str:
         return f"{kind}_{self.key}" if self.key else kind
@@ -87,7 +125,24 @@ class Pair:
 
     def counts(self, symmetric: Symmetry | None = None) -> tuple[int, ...]:
         """The number of ops for each kappa, found without listing them."""
-        return _counts(tuple(sorted(self.orders.values())), symmetric)
+        if len(exchanges := self.source.exchanges) == 1:
+            return _counts(tuple(sorted(self.orders.values())), symmetric)
+        # Burnside's lemma: there are as many classes as the mean exchange fixes ops.
+        fixed = zip(*map(self._fixed_counts, exchanges), strict=True)
+        return tuple(sum(counts) // len(exchanges) for counts in fixed)
+
+    def _fixed_counts(self, exchange: Labels) -> tuple[int, ...]:
+        cycles: dict[str, list[int]] = {name: [] for name in self.orders}
+        for first, factor in enumerate(self.source.factors):
+            cycle = [first]
+            while exchange[cycle[-1]] != first:
+                cycle.append(exchange[cycle[-1]])
+            for name in factor.sets if first == min(cycle) else ():
+                cycles[name].append(len(cycle))
+        return _convolved(
+            fixed_op_counts(tuple(sorted(cycles[name])), k2)
+            for name, (_, k2) in self.orders.items()
+        )
 
     def ops(
         self, symmetric: Symmetry | None = None, max_transfer: int | None = None
@@ -95,26 +150,30 @@ class Pair:
         """The ops in weight order: one for each choice of an op in every set."""
         orders = self.orders.values() or [(0, 0)]
         choices = [symmetric_ops(*ks, symmetric, max_transfer) for ks in orders]
-        if len(choices) == 1:
+        if len(choices) == 1 and not self.source.factors:
             return choices[0]
-        joined = (
+        joined = {
             self.representative(self._joined(parts), symmetric)
             for parts in product(*choices)
             if max_transfer is None or sum(op.kappa for op in parts) <= max_transfer
-        )
+        }
         return tuple(sorted(joined))
 
     def _joined(self, parts: tuple[Op, ...]) -> Op:
         """The op that acts on the axes of each index set as its one of `parts`."""
         letters_left = {
             name: iter(op.inputs + op.outputs)
-            for name, op in zip(self.orders, parts, strict=True)
+            for name, op in zip(self.orders, parts, strict=False)
         }
         symbols = [(name, next(letters_left[name])) for name in self.sets]
         return Op.of(symbols[: self.source.order], symbols[self.source.order :])
 
     def representative(self, op: Op, symmetric: Symmetry | None) -> Op:
         """The first op of the class that `op` is in."""
+        if self.source.factors:
+            parts = self.source.split(op.inputs)
+            orders = (sum((parts[i] for i in p), ()) for p in self.source.exchanges)
+            return min(Op.of(inputs, op.outputs) for inputs in orders)
         if len(self.orders) < 2 or symmetric is None:
             return representative(op, symmetric)
         return min(self.images(op, symmetric))
@@ -142,19 +201,24 @@ class Pair:
     def spelled(self, inputs: str, outputs: str) -> str:
         if not self.is_named:
             return f"{inputs}->{outputs}"
-        return f"{self.source.name}[{inputs}]->{self.target.name}[{outputs}]"
+        return f"{self.source.spelled(inputs)}->{self.target.spelled(outputs)}"
 
     def __str__(self) -> str:
-        return f"{self.source.name}[*]->{self.target.name}[*]"
+        source = "*".join(f"{x.name}[*]" for x in self.source.operands)
+        return f"{source}->{self.target.name}[*]"
 
 
 @cache
 def _counts(
     orders: tuple[tuple[int, int], ...], symmetric: Symmetry | None
 ) -> tuple[int, ...]:
+    return _convolved(symmetric_counts(k1, k2, symmetric) for k1, k2 in orders)
+
+
+def _convolved(by_set: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
+    """The counts for each kappa, from those of each index set alone."""
     total = [1]
-    for k1, k2 in orders:
-        counts = symmetric_counts(k1, k2, symmetric)
+    for counts in by_set:
         merged = [0] * (len(total) + len(counts) - 1)
         for (i, a), (j, b) in product(enumerate(total), enumerate(counts)):
             merged[i + j] += a * b
@@ -179,9 +243,36 @@ class Term:
         """The name of its function in a generated file."""
         if not self.pair.is_named:
             return self.op.function_name
-        reads, writes = self.op.name.split("->")
-        source, target = self.pair.source.stem or "x", self.pair.target.stem or "y"
-        return "_".join(filter(None, [source, reads, "to", target, writes]))
+        source, target = self.pair.source, self.pair.target
+        reads = zip(source.operands, self.operand_labels, strict=True)
+        words = [
+            w for x, axes in reads for w in ("times", x.stem or "x", letters(axes))
+        ]
+        words += ["to", target.stem or "y", letters(self.op.outputs)]
+        return "_".join(filter(None, words[1:]))
+
+    @property
+    def operand_labels(self) -> tuple[Labels, ...]:
+        """The op's `inputs`, split by operand: ab*bc->ac has (0, 1) and (1, 2)."""
+        return self.pair.source.split(self.op.inputs)
+
+    def description(
+        self, distinct: bool = False, code: Callable[[str], str] = str
+    ) -> str:
+        """The op in words. `code` marks up the names of a product's factors."""
+        if factors := [code(x.name) for x in self.pair.source.factors]:
+            return describe_product(self.op, factors, self.operand_labels)
+        return describe(self.op, distinct, self.pair.sets)
+
+    def update_text(self, distinct: bool = False) -> str:
+        """The op as a formula, in which a product's tensors have their names."""
+        source = self.pair.source
+        if not source.factors:
+            return self.op.update_text(distinct, self.pair.sets)
+        names = [x.name for x in source.factors]
+        reads = zip(names, source.split(self.op.input_variables), strict=True)
+        target = self.pair.target.name or ("output" if "y" in names else "y")
+        return self.op.formula(target, reads)
 
     @cached_property
     def variable_sets(self) -> dict[int, str]:
@@ -195,7 +286,8 @@ class Term:
 
     @property
     def only_permutes(self) -> bool:
-        return self.op.kappa == self.op.k1 == self.op.k2
+        op = self.op
+        return op.kappa == op.k1 == op.k2 and not self.pair.source.factors
 
     def __str__(self) -> str:
         return self.name
@@ -203,8 +295,18 @@ class Term:
 
 @dataclass(frozen=True)
 class Signature:
+    """Users pass the `inputs`. Ops read the `sources`: plain inputs and products."""
+
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
+    sources: tuple[TensorSpec, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sources", self.sources or self.inputs)
+
+    @property
+    def products(self) -> tuple[TensorSpec, ...]:
+        return tuple(source for source in self.sources if source.factors)
 
     @classmethod
     def of_orders(cls, k1: int, k2: int) -> "Signature":
@@ -226,12 +328,12 @@ class Signature:
         return not self.is_named and len(self.sets) < 2
 
     def pairs(self) -> Iterator[Pair]:
-        """In the order of the ops: by output, then by input."""
-        return (Pair(x, y) for y in self.outputs for x in self.inputs)
+        """In the order of the ops: by output, then by source."""
+        return (Pair(x, y) for y in self.outputs for x in self.sources)
 
     def place(self, pair: Pair) -> tuple[int, int]:
         """A key that sorts pairs into that order."""
-        return self.outputs.index(pair.target), self.inputs.index(pair.source)
+        return self.outputs.index(pair.target), self.sources.index(pair.source)
 
     def bias_parameter(self, target: TensorSpec) -> str:
         return f"bias_{target.name or 'y'}" if self.is_named else "bias"
@@ -241,5 +343,5 @@ class Signature:
         return f"{target.name}[{letters(labels)}]" if self.is_named else letters(labels)
 
     def __str__(self) -> str:
-        sides = dict.fromkeys([self.inputs, self.outputs])
+        sides = dict.fromkeys([self.sources, self.outputs])
         return " -> ".join(", ".join(map(str, side)) for side in sides)

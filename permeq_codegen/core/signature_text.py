@@ -9,24 +9,30 @@ from ..errors import PermeqError
 from .listing import some
 from .names import parse_op, parse_ops
 from .ops import Op
-from .signature import Pair, Signature, TensorSpec, Term
+from .signature import Pair, Sets, Signature, TensorSpec, Term
 
-_TOKEN = re.compile(r"->|→|[^\s\[\](){},;→>-]+|\S")
+_TOKEN = re.compile(r"->|→|[^\s\[\](){},;*→>-]+|\S")
 _ARROWS, _SEPARATORS = ("->", "→"), (",", ";")
-_SIDE = r"([^\s\[\],;]*)\s*\[([^\[\]]*)\]"
-_TERM = re.compile(rf"{_SIDE}\s*(?:->|→)\s*{_SIDE}")
+_TENSOR = r"([^\s\[\],;*]*)\s*\[([^\[\]]*)\]"
+_TERM = re.compile(
+    rf"(?P<source>{_TENSOR}(?:\s*\*\s*{_TENSOR})*)\s*(?:->|→)\s*{_TENSOR}"
+)
 _CONTEXT = 36
+MAX_FACTORS = 4
 
 
 def parse_signature(text: str) -> Signature:
     """For example "node[n], edge[n,n] -> []". Without "->", the sides are alike."""
     reader = _Reader(" ".join(unicodedata.normalize("NFKC", text).split()).strip("'\""))
-    inputs = outputs = reader.side()
+    sources = outputs = reader.side(takes_products=True)
     if reader.take(*_ARROWS):
-        outputs = reader.side()
+        outputs = reader.side(takes_products=False)
+    elif any(source.factors for source in sources):
+        reader.fail("a product needs outputs: add them after ->")
     if reader.token:
         reader.fail("it has a second arrow: write inputs -> outputs")
-    signature = Signature(inputs, outputs)
+    inputs = tuple(dict.fromkeys(x for source in sources for x in source.operands))
+    signature = Signature(inputs, outputs, sources)
     if signature.is_plain:
         return Signature.of_orders(inputs[0].order, outputs[0].order)
     return signature
@@ -38,7 +44,7 @@ def fused_axes(text: str) -> Iterator[str]:
     marked = "".join(
         "^" * unicodedata.decomposition(c).startswith("<super>") + c for c in text
     )
-    for name, inside in re.findall(_SIDE, unicodedata.normalize("NFKC", marked)):
+    for name, inside in re.findall(_TENSOR, unicodedata.normalize("NFKC", marked)):
         sets = re.findall(r"[^\s,;]+", inside)
         if (meant := [axis for word in sets for axis in _axes_meant(word)]) != sets:
             name = name.replace("^", "").rpartition(">")[2].rpartition("→")[2]
@@ -95,15 +101,22 @@ class _Reader:
         mark = _marked(self.text, self.place if place is None else place)
         raise PermeqError(f"cannot read the signature, as {reason}{mark}")
 
-    def side(self) -> tuple[TensorSpec, ...]:
-        tensors: dict[str, tuple[str, ...]] = {}
+    def side(self, takes_products: bool) -> tuple[TensorSpec, ...]:
+        tensors: dict[str, Sets] = {}
+        listed: dict[tuple[str, ...], None] = {}
         while self.token not in ("", *_ARROWS):
-            place, name = self.place, self.word()
-            if tensors and "" in (name, *tensors) and self.token == "[":
-                self.fail("one of several tensors is unnamed: name each", place)
-            if name in tensors:
-                self.fail(f"one side has {name!r} twice: rename one of them", place)
-            tensors[name] = self._axes(name)
+            start, names = self.place, [self._tensor(tensors)]
+            while self.token == "*":
+                if not takes_products:
+                    self.fail("an output is a product: only inputs can be multiplied")
+                if len(names) == MAX_FACTORS:
+                    self.fail(f"a product can have at most {MAX_FACTORS} factors")
+                self.take("*")
+                names.append(self._tensor(tensors))
+            if (key := tuple(names)) in listed:
+                fix = "leave one out" if names[1:] else "rename one of them"
+                self.fail(f"one side has {'*'.join(names)!r} twice: {fix}", start)
+            listed[key] = None
             self.take(*_SEPARATORS)
         if not tensors:
             self.fail("a side has no tensor: write [] for one without axes")
@@ -113,9 +126,21 @@ class _Reader:
         }
         underscore = "__" if prefixes & tensors.keys() else "_"
         return tuple(
-            TensorSpec(name, sets, name.replace("_", underscore))
-            for name, sets in tensors.items()
+            TensorSpec.product_of(
+                [TensorSpec(x, tensors[x], x.replace("_", underscore)) for x in names]
+            )
+            for names in listed
         )
+
+    def _tensor(self, tensors: dict[str, Sets]) -> str:
+        """Read one tensor into those of its side, and give its name."""
+        place, name = self.place, self.word()
+        if tensors and "" in (name, next(iter(tensors))) and self.token == "[":
+            self.fail("one of several tensors is unnamed: name each", place)
+        if tensors.setdefault(name, sets := self._axes(name)) != sets:
+            shapes = f"{TensorSpec(name, tensors[name])} and {TensorSpec(name, sets)}"
+            self.fail(f"{name!r} has two shapes, {shapes}: rename one of them", place)
+        return name
 
     def _axes(self, name: str) -> tuple[str, ...]:
         if not self.take("["):
@@ -150,7 +175,7 @@ def parse_terms(text: str, signature: Signature) -> list[Term | Pair]:
         return [_checked(Term(pair, op)) for op in ops]
     text = re.sub(r"#.*|['\"]", "", unicodedata.normalize("NFKC", text))
     if rest := re.findall(r"[^\s,;][^,;\r\n]*", _TERM.sub(",", text)):
-        pair = next(signature.pairs())
+        pair = Pair((signature.products or signature.sources)[0], signature.outputs[0])
         raise PermeqError(
             f"cannot read the op {rest[0]!r}: write each side as a tensor with its "
             f"letters in brackets, or {pair} for all the ops of a pair"
@@ -182,25 +207,26 @@ def _term(match: re.Match[str], signature: Signature) -> Term | Pair:
             if candidate.name == name:
                 return candidate
         raise PermeqError(
-            f"op {match[0]!r} needs an {role} {name}[...], but the {role}s are "
-            f"{some(side)}"
+            f"op {match[0]!r} needs an {role} {name.replace('*', '[...]*')}[...], "
+            f"but the {role}s are {some(side)}"
         )
 
+    reads, writes = re.findall(_TENSOR, match["source"]), [match.groups()[-2:]]
     pair = Pair(
-        tensor(match[1], signature.inputs, "input"),
-        tensor(match[3], signature.outputs, "output"),
+        tensor("*".join(name for name, _ in reads), signature.sources, "input"),
+        tensor(writes[0][0], signature.outputs, "output"),
     )
-    reads, writes = (re.sub(r"[\s,]", "", side) for side in (match[2], match[4]))
-    if {reads, writes} - {""} == {"*"}:
+    indices = [re.sub(r"[\s,]", "", axes) for _, axes in reads + writes]
+    if {*indices} - {""} == {"*"}:
         return pair
-    if "*" in reads + writes:
+    if "*" in "".join(indices):
         raise PermeqError(f"op {match[0]!r} mixes * and letters: write {pair}")
-    if (len(reads), len(writes)) != (pair.source.order, pair.target.order):
+    if [*map(len, indices)] != [x.order for x in (*pair.source.operands, pair.target)]:
         raise PermeqError(
             f"op {match[0]!r} needs one letter for each axis of {pair.source} and "
             f"{pair.target}"
         )
-    return _checked(Term(pair, parse_op(f"{reads}->{writes}")))
+    return _checked(Term(pair, parse_op(f"{''.join(indices[:-1])}->{indices[-1]}")))
 
 
 def _checked(term: Term) -> Term:

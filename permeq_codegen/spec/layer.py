@@ -69,13 +69,19 @@ def _refusals(spec: LayerSpec) -> Iterator[str]:
         yield f"--runtime names PyTorch code: a file for {backend} always stands alone"
     if spec.tuned and spec.native:
         yield "--tuned and --native are two fast paths for one job: choose one"
+    if spec.tuned and selection.signature.products:
+        yield "--tuned has no path for a product: leave it out, or use --native"
+    if spec.exponents and selection.signature.products:
+        yield "--exponents is for one unnamed tensor a side, not for a product"
     if spec.tuned and ragged:
         yield f"--tuned is for dense tensors, not {storage}; packed ones have --native"
     if spec.native and spec.storage == "sparse":
         yield f"--native works on whole samples, so it cannot go with {storage}"
     kernels = spec.native or spec.backend == "cpp"
     if kernels and max(selection.k1, selection.k2) > MAX_NATIVE_ORDER:
-        advice = ": use --tuned" * (spec.native and not ragged)
+        advice = ": use --tuned" * (
+            spec.native and not (ragged or selection.signature.products)
+        )
         yield f"the C++ kernels go up to order {MAX_NATIVE_ORDER}{advice}"
     sides = selection.signature.inputs, selection.signature.outputs
     if spec.backend == "cpp" and any(side[0].name for side in sides):
@@ -126,4 +132,6 @@ def layer_spec(
     if reason := next(_refusals(spec), None):
         raise PermeqError(reason)
     selection.check_limits()
+    if selection.signature.products:
+        raise PermeqError("a layer with a product cannot be generated yet")
     return spec

@@ -36,7 +36,7 @@ def read_signature(k1: object, k2: object, text: object) -> Signature:
     if not isinstance(text, str):
         raise PermeqError(f"signature must be text such as 'edge[n,n]'; got {text!r}")
     signature = parse_signature(text)
-    for tensor in signature.inputs + signature.outputs:
+    for tensor in signature.sources + signature.outputs:
         _check_order(f"the order of {tensor.name or 'a tensor'}", tensor.order)
     for message in fused_axes(text):
         warnings.warn(message, UserWarning, stacklevel=2)
@@ -58,6 +58,8 @@ def check_names(signature: Signature, pairs: Iterable[Pair]) -> None:
         mark = None
         if (first := owners.setdefault(pair.key, pair)) != pair:
             mark = f"{first} and {pair} would share the name {pair.parameter()}"
+            if first.target == pair.target:
+                raise PermeqError(f"{mark}: rename one of these inputs")
         elif pair.target.name == "patterns":
             mark = "the bias of an output 'patterns' would hide `bias_patterns`"
         if mark:

@@ -1,6 +1,7 @@
 """The options that decide which ops a layer has, and the limits on them."""
 
 import inspect
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -10,10 +11,11 @@ from math import prod
 from typing import Any, Literal, TypeVar, get_args
 
 from ..core import Labels, Op, Pair, Signature, Symmetry, TensorSpec, Term, bell
-from ..core.listing import counted
+from ..core.listing import counted, some
 from ..core.orbit import coarsenings
+from ..core.primes import PrimeClass, is_kept_prime, prime_classes, prime_op
 from ..errors import PermeqError
-from .options import choice, whole_number
+from .options import choice, flag, whole_number
 from .reading import MAX_OPS, MAX_ORDER, OpList, check_names, read_signature, read_terms
 
 __all__ = ["MAX_OPS", "MAX_ORDER", "OpList", "Selection", "select", "with_selection"]
@@ -37,10 +39,11 @@ class Selection:
     max_transfer: int | None = None
     basis: Basis = "diagram"
     symmetric: Symmetry | None = None
+    prime: bool = False
 
     @property
     def k1(self) -> int:
-        """The highest order of an input."""
+        """The highest order of an input. A product's factors count one by one."""
         return max(tensor.order for tensor in self.signature.inputs)
 
     @property
@@ -63,6 +66,8 @@ class Selection:
             every = pair.counts(self.symmetric)
             counts = Counter(dict(enumerate(every)))
             if named is None:
+                if pair in self._primes:  # every axis of the output transfers
+                    counts = Counter({pair.target.order: len(self._primes[pair])})
                 counts.subtract(op.kappa for op in excluded)
             else:
                 counts = Counter(op.kappa for op in named - excluded)
@@ -88,7 +93,10 @@ class Selection:
         found = {}
         for pair, (named, excluded) in self._choices.items():
             if any(self.pair_counts[pair]):
-                ops = sorted(named or ()) or pair.ops(self.symmetric, self.max_transfer)
+                primes = (prime_op(pair, x) for x in self._primes.get(pair, ()))
+                ops = sorted(named or primes) or pair.ops(
+                    self.symmetric, self.max_transfer
+                )
                 kept = (op for op in ops if self._allows(op.kappa))
                 found[pair] = tuple(op for op in kept if op not in excluded)
         return found
@@ -158,18 +166,36 @@ class Selection:
             "--symmetric": self.symmetric,
         }
         pairs = ((key, str(value)) for key, value in given.items() if value is not None)
-        return [word for pair in pairs for word in pair]
+        return [word for pair in pairs for word in pair] + ["--prime"] * self.prime
 
     @cached_property
     def _choices(self) -> dict[Pair, tuple[set[Op] | None, set[Op]]]:
         """For each pair, the ops that are named (None for all) and excluded."""
         named = _by_pair(self.signature.pairs() if self.named is None else self.named)
         excluded = _by_pair(self.excluded)
+        for side in (named, excluded) if self.prime else ():
+            for pair, ops in side.items():
+                if ops and pair.source.factors:
+                    side[pair] = {op for op in ops if is_kept_prime(pair, op)}
         return {
             pair: (set(), set()) if out is None else (ops, out)
             for pair, ops in named.items()
             for out in [excluded.get(pair, set())]
         }
+
+    @cached_property
+    def _primes(self) -> dict[Pair, list[PrimeClass]]:
+        """The classes of prime ops, for each pair whose ops they decide."""
+        found = {}
+        for pair, (named, _) in self._choices.items():
+            if self.prime and pair.source.factors and named is None:
+                if (classes := prime_classes(pair, MAX_OPS)) is None:
+                    raise PermeqError(
+                        f"{pair.source} -> {pair.target} has too many prime ops to "
+                        f"list, over {MAX_OPS:,}: name the ops with --ops"
+                    )
+                found[pair] = classes
+        return found
 
     def _allows(self, kappa: int) -> bool:
         return self.max_transfer is None or kappa <= self.max_transfer
@@ -181,9 +207,10 @@ class Selection:
         if max(self.k1, self.k2) > MAX_ORDER:
             raise PermeqError(f"each order can be at most {MAX_ORDER} ({layer})")
         if count > MAX_OPS:
+            last = "--prime" if self.signature.products else "--symmetric"
             raise PermeqError(
                 f"{layer}, over the limit of {MAX_OPS:,} in one file; "
-                "choose fewer with --ops, --max-transfer or --symmetric"
+                f"choose fewer with --ops, --max-transfer or {last}"
             )
 
 
@@ -215,6 +242,7 @@ def select(
     max_transfer: int | None = None,
     basis: str = "diagram",
     symmetric: str | None = None,
+    prime: bool = False,
 ) -> Selection:
     """Validate the options as users give them. "@path" names a file of ops."""
     tensors = read_signature(k1, k2, signature)
@@ -241,11 +269,13 @@ def select(
         max_transfer=max_transfer,
         basis=choice("basis", basis, get_args(Basis)),
         symmetric=symmetry,
+        prime=flag("prime", prime),
     )
+    _check_products(selection)
     if selection.named == ():
         raise PermeqError("ops names no op; leave it out to get them all")
     if selection.named is None:
-        pairs = len(tensors.inputs) * len(tensors.outputs)
+        pairs = len(tensors.sources) * len(tensors.outputs)
         if pairs - len(selection.excluded) > MAX_OPS:
             raise PermeqError(
                 f"this signature has {pairs:,} pairs of tensors, and so more ops than "
@@ -256,7 +286,12 @@ def select(
     for pair in used:
         _check_classes_can_be_found(pair, symmetry)
     if not (served := {pair.target for pair in used}):
-        raise PermeqError("no op is left after exclude-ops and max-transfer")
+        filters = (
+            "exclude-ops, max-transfer and prime"
+            if prime
+            else "exclude-ops and max-transfer"
+        )
+        raise PermeqError(f"no op is left after {filters}")
     for target in tensors.outputs:
         if target not in served:
             raise PermeqError(
@@ -264,6 +299,37 @@ def select(
                 "of the signature"
             )
     return selection
+
+
+def _check_products(selection: Selection) -> None:
+    signature = selection.signature
+    if signature.products and selection.basis == "orbit":
+        raise PermeqError(
+            "a product needs --basis diagram: with distinct indices its factors "
+            "could not be summed one by one"
+        )
+    if signature.products and selection.symmetric:
+        raise PermeqError(
+            "--symmetric cannot go with a product, whose axes belong to different "
+            "factors; choose fewer ops with --prime or --ops"
+        )
+    if selection.prime and not signature.products:
+        raise PermeqError(
+            "--prime needs a product in the signature, as in "
+            "'left[n,n] * right[n,n] -> [n,n]'"
+        )
+    for source in signature.products if selection.prime else ():
+        if all(prime_classes(Pair(source, y), 0) == [] for y in signature.outputs):
+            raise PermeqError(
+                f"{source} has no prime op to {some(signature.outputs)}, as in a prime "
+                "op each letter lies in at least two tensors, and at most once in "
+                "each; leave --prime out"
+            )
+        named = (t for t in selection.named or () if isinstance(t, Term))
+        for term in named:
+            if term.pair.source == source and not is_kept_prime(term.pair, term.op):
+                message = f"--prime leaves out {term}, although --ops names it"
+                warnings.warn(message, UserWarning, stacklevel=2)
 
 
 def with_selection(factory: Callable[..., Spec]) -> Callable[..., Spec]:

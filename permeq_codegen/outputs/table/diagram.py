@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, product
+from itertools import accumulate, pairwise, product
 
 from ...core import Op, Signature, Term
 from .escape import escape
@@ -24,7 +24,7 @@ class Frame:
 
     @classmethod
     def of(cls, signature: Signature) -> "Frame":
-        order = max(tensor.order for tensor in signature.inputs + signature.outputs)
+        order = max(tensor.order for tensor in signature.sources + signature.outputs)
         sets = signature.sets if len(signature.sets) > 1 else ()
         short = all(len(name) <= _LONGEST_TAG for name in sets)
         return cls(order, {s: s if short else f"S{i}" for i, s in enumerate(sets, 1)})
@@ -49,7 +49,9 @@ class Frame:
             for sets, y in sides
             for x, name in enumerate(sets if self.tags else ())
         ]
-        return _paths(term.op, tags)
+        ends = accumulate(x.order for x in term.pair.source.factors[:-1])
+        dotted = (rf"\draw[densely dotted] ({x - 0.5},-0.4) -- +(0,0.8);" for x in ends)
+        return " ".join([*dotted, _paths(term.op, tags)])
 
 
 def _paths(op: Op, tags: Sequence[str]) -> str:

@@ -87,12 +87,13 @@ def latex_table(spec: TableSpec) -> str:
         caption=spec.caption_latex
         or escape(spec.caption or default_caption(selection)),
         label=spec.label or _default_label(selection),
-        notes=wrap(notes(selection), 80),
+        notes=wrap(notes(selection, maths=True), 80),
         diagrams=diagrams,
         grid=(frame.spacing, ROW_DISTANCE),
         last_node=max(frame.order - 1, 0),
         tags={_code(tag): _code(name) for name, tag in frame.tags.items()},
         named=selection.signature.is_named,
+        products=selection.signature.products,
         weights="weight" in columns,
     )
 
@@ -103,7 +104,7 @@ def _cell(row: Row, column: Column, frame: Frame) -> str:
         case "weight" if row.term.pair.is_named:
             return _code(f"[{row.index}]")  # the group's title names the parameter
         case "name" if row.term.pair.is_named:
-            return _code(row.term.name).replace("->", r"->\allowbreak ")
+            return re.sub(r"->|\*", r"\g<0>\\allowbreak ", _code(row.term.name))
         case "partition":
             return ", ".join(map(_block, op.partition)) or r"$\emptyset$"
         case "diagram":
@@ -111,11 +112,11 @@ def _cell(row: Row, column: Column, frame: Frame) -> str:
         case "pattern":
             return f"${pattern_latex(op)}$"
         case "update":
-            update = update_latex(op, row.unequal)
+            update = update_latex(row.term, row.unequal)
             if len(op.summation) > 3:
-                update = update.replace(" X", r" \allowbreak X")
+                update = re.sub(" (?=[XA])", r" \\allowbreak ", update, count=1)
             return f"${update}$"
-        case "description":
+        case "description" if row.distinct:
             return re.sub(
                 r"\bi(\d+)",
                 lambda found: f"${variable_latex(int(found[1]))}$",
@@ -166,7 +167,7 @@ def _specifier(column: Column, layout: Layout, centred: bool) -> str:
 def _default_label(selection: Selection) -> str:
     layer = f"{selection.k1}to{selection.k2}"
     if not selection.signature.is_plain:
-        tensors = str(selection.signature).replace("->", "to")
+        tensors = str(selection.signature).replace("->", "to").replace("*", "times")
         # A tensor goes by its name, or if it has none by its index sets.
         names = re.sub(r"(?<=\w)\[.*?\]", "", tensors)
         layer = "-".join(re.findall(r"[a-zA-Z0-9]+", names))
@@ -174,6 +175,6 @@ def _default_label(selection: Selection) -> str:
         f"tab:permeq-{layer}",
         "" if selection.basis == "diagram" else selection.basis,
         f"symmetric-{selection.symmetric}" if selection.symmetric else "",
-        "" if selection.is_complete else "subset",
+        "" if selection.is_complete else "prime" if selection.prime else "subset",
     ]
     return "-".join(filter(None, parts))

@@ -47,7 +47,7 @@ _GLYPHS = {
     **dict.fromkeys(["$", " ", "{", "}", "_", r"\mathrm", r"\allowbreak"], 0.0),
     **dict.fromkeys(["(", ")", "[", "]", r"\ ", r"\,"], 0.39),
     **dict.fromkeys([r"\leftarrow", r"\in", r"\ldots", r"\neq"], 1.56),
-    **dict.fromkeys(["X", "Y", r"\mid", r"\cdot"], 0.83),
+    **dict.fromkeys([*"XYABCD", r"\mid", r"\cdot"], 0.83),
     r"\sum": 1.25,
     ",": 0.45,
     "i": 0.34,

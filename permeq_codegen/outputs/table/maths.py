@@ -2,21 +2,30 @@
 
 from collections.abc import Sequence
 from functools import cache
+from string import ascii_uppercase
 
 import sympy
 from sympy.printing.latex import LatexPrinter
 
-from ...core import Op
+from ...core import Op, Term
 
 Groups = tuple[tuple[int, ...], ...]
 
 _Distinct = sympy.Function("Distinct")
 
 
-def update_latex(op: Op, unequal: Groups = ()) -> str:
+class _Times(sympy.Function):  # type: ignore[misc]
+    """A product whose factors keep their order."""
+
+
+def update_latex(term: Term, unequal: Groups = ()) -> str:
     r"""For example "Y_{i_1 i_2} \leftarrow \sum_{i_3} X_{i_3 i_2}"."""
-    value = _side("X", op.input_variables, op.summation, unequal)
-    return rf"{_side('Y', op.output_variables)} \leftarrow {value}"
+    op, source = term.op, term.pair.source
+    distinct = list(dict.fromkeys(source.factors))
+    names = [ascii_uppercase[distinct.index(x)] for x in source.factors] or ["X"]
+    entries = tuple(zip(names, source.split(op.input_variables), strict=True))
+    written = _side((("Y", op.output_variables),))
+    return rf"{written} \leftarrow {_side(entries, op.summation, unequal)}"
 
 
 def variable_latex(number: int) -> str:
@@ -35,17 +44,16 @@ def pattern_latex(op: Op) -> str:
 
 @cache
 def _side(
-    tensor: str,
-    variables: tuple[int, ...],
+    entries: tuple[tuple[str, tuple[int, ...]], ...],
     summed: tuple[int, ...] = (),
     unequal: Groups = (),
 ) -> str:
-    """One entry of `tensor`, summed, where each group's variables differ."""
-    value = sympy.Symbol(tensor)
-    if variables:
-        value = sympy.IndexedBase(tensor)[tuple(map(_variable, variables))]
-    for group in unequal:
-        value *= _Distinct(*map(_variable, group))
+    """The product of tensors' entries, summed, where each group's variables differ."""
+    factors = [
+        sympy.IndexedBase(x)[tuple(map(_variable, axes))] if axes else sympy.Symbol(x)
+        for x, axes in entries
+    ]
+    value = _Times(*factors, *(_Distinct(*map(_variable, g)) for g in unequal))
     if summed:
         n = sympy.Symbol("n", integer=True)
         value = sympy.Sum(value, *((_variable(number), 1, n) for number in summed))
@@ -69,9 +77,8 @@ class _CompactPrinter(LatexPrinter):  # type: ignore[misc]
         variables = ", ".join(map(self._print, total.variables))
         return rf"\sum_{{{variables}}} {self._print(total.function)}"
 
-    def _print_Mul(self, product: sympy.Mul) -> str:
-        factors = sorted(product.args, key=lambda factor: factor.func == _Distinct)
-        return r" \cdot ".join(map(self._print, factors))
+    def _print__Times(self, product: _Times) -> str:
+        return r" \cdot ".join(map(self._print, product.args))
 
     def _print_Function(self, distinct: sympy.Function) -> str:
         names = list(map(self._print, distinct.args))

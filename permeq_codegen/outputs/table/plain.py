@@ -65,7 +65,7 @@ def markdown_table(spec: TableSpec) -> str:
         head=" | ".join(map(heading, columns)),
         rule=" | ".join("--:" if column == "number" else ":--" for column in columns),
         groups=grouped(rows, lines, markup),
-        notes=notes(spec.selection),
+        notes=notes(spec.selection, maths=True),
     )
 
 
@@ -76,7 +76,7 @@ def _markdown_cell(row: Row, column: Column, markup: Markup) -> str:
         case "pattern":
             return f"${pattern_latex(row.op)}$".replace(r"\,", "")
         case "update":
-            return f"${update_latex(row.op, row.unequal)}$"
+            return f"${update_latex(row.term, row.unequal)}$"
     return row.text(column, markup)
 
 
@@ -107,7 +107,7 @@ def _json_row(row: Row, columns: Sequence[Column] | None) -> dict[str, object]:
         **{role: {role: op.variables(role)} for role in Role},
         "update": {
             "update": row.text("update"),
-            "update_latex": update_latex(op, row.unequal),
+            "update_latex": update_latex(term, row.unequal),
         },
         "description": {"description": row.text("description")},
     }
@@ -125,6 +125,9 @@ def _json_row(row: Row, columns: Sequence[Column] | None) -> dict[str, object]:
             "index": row.index,
             "sets": [term.variable_sets[variable] for variable in op.roles],
         }
+    if (source := term.pair.source).factors:
+        entries = zip(source.factors, source.split(op.input_variables), strict=True)
+        fields["factors"] = [{"name": x.name, "variables": v} for x, v in entries]
     for column in columns or by_column:
         fields |= by_column.get(column, {})
     return fields

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import groupby
 from typing import TypeVar
 
-from ...core import Op, Pair, Role, Signature, Term, describe
+from ...core import Op, Pair, Role, Signature, Term
 from ...core.listing import counted
 from ...core.ops import variable_list
 from ...spec.selection import Selection
@@ -66,10 +66,10 @@ class Row:
             case "pattern":
                 return self.op.pattern_text
             case "update":
-                return self.op.update_text(self.distinct, self.term.pair.sets)
+                return self.term.update_text(self.distinct)
             case "description":
-                words = describe(self.op, self.distinct, self.term.pair.sets)
-                return words.capitalize() + "."
+                words = self.term.description(self.distinct, markup.code)
+                return f"{words[0].upper()}{words[1:]}."
         variables = (
             self.op.roles if column == "sets" else self.op.variables(Role(column))
         )
@@ -132,24 +132,30 @@ def _title(group: Pair | int, size: int, markup: Markup) -> str:
 
 def default_caption(selection: Selection) -> str:
     count = sum(selection.counts)
-    if selection.is_complete:
-        ops = "The only operation" if count == 1 else f"The {count:,} operations"
+    signature = selection.signature
+    all_primes = selection == Selection(signature, prime=True)
+    only_primes = all_primes and signature.sources == signature.products
+    noun = "prime operation" if only_primes else "operation"
+    if selection.is_complete or all_primes:
+        ops = f"The only {noun}" if count == 1 else f"The {counted(count, noun)}"
     else:
         ops = counted(count, "selected operation")
     variants = ["in the orbit basis"] if selection.basis == "orbit" else []
+    if all_primes and not only_primes:
+        variants.append("with only the prime operations of each product")
     if selection.symmetric:
         sides = selection.symmetric.replace("both", "input and output")
         variants.append(f"with a symmetric {sides}")
-    tensors = str(selection.signature).replace(" -> ", " to ")
-    if selection.signature.is_plain:
+    tensors = str(signature).replace(" -> ", " to ")
+    if signature.is_plain:
         tensors = f"order {selection.k1} to order {selection.k2}"
     preposition = "from" if " to " in tensors else "on"
     layer = f"a permutation-equivariant layer {preposition} {tensors}"
     return ", ".join([f"{ops} of {layer}", *variants]) + "."
 
 
-def notes(selection: Selection) -> str:
-    """How to read the rows, in words that need no markup."""
+def notes(selection: Selection, maths: bool = False) -> str:
+    """How to read the rows, in words that need no markup. `maths` is for formulas."""
     k1, k2, signature = selection.k1, selection.k2, selection.signature
     sentences = [f"The output has {_axes(1, k2)}; the input has {_axes(k2 + 1, k1)}."]
     if signature.is_named:
@@ -157,6 +163,10 @@ def notes(selection: Selection) -> str:
             "Each update reads its group's input and writes to its output, whose axes "
             "are numbered first."
         ]
+    if signature.products:
+        sentences.append("A product's factors are multiplied channel by channel.")
+        if maths:
+            sentences.append("In an update its tensors are A, B and so on, in order.")
     within = " within each index set" * (len(signature.sets) > 1)
     if selection.basis == "orbit":
         sentences.append(
