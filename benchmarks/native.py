@@ -20,8 +20,7 @@ from torch.utils._pytree import tree_leaves
 
 from permeq_codegen import generate, load
 from permeq_codegen.core.irreps import irreps
-from permeq_codegen.program.flattening import flatten
-from permeq_codegen.program.fusion import fuse
+from permeq_codegen.program.blocks import blocks
 from permeq_codegen.program.lower import lower
 from permeq_codegen.spec.layer import layer_spec
 
@@ -84,7 +83,7 @@ def machine_limits(threads: int) -> tuple[float, float]:
 
 def least_work(case: Case) -> tuple[float, float]:
     """A step's multiply-adds in the Fourier basis, and the bytes that it must move."""
-    schedule = flatten(lower(layer_spec(signature=case.signature)).schedule)
+    schedule = lower(layer_spec(signature=case.signature)).schedule
     sizes = Workload(case).n
 
     def cells(sets: tuple[str, ...]) -> int:
@@ -93,14 +92,15 @@ def least_work(case: Case) -> tuple[float, float]:
         return case.batch * math.prod(sizes[name] for name in sets)
 
     matrix, multiplies, weights = case.in_channels * case.out_channels, 0.0, 0
-    for block in fuse(schedule).blocks:
+    for block in blocks(schedule):
         dimensions = [len(swaps[0]) for swaps in irreps(block.degree) if swaps] or [1]
         each = matrix * len(block.operands) * len(block.results)
         images = math.factorial(block.degree)
         multiplies += cells(block.sets) * each * sum(d**3 for d in dimensions) / images
         weights += each * images
-    x = sum(cells(array.sets) for array in schedule.inputs) * case.in_channels
-    y = sum(cells(array.sets) for array in schedule.outputs) * case.out_channels
+    x = sum(cells(x.type.sets) for x in schedule.inputs if not x.type.rows)
+    x *= case.in_channels
+    y = sum(cells(y.type.sets) for y in schedule.results) * case.out_channels
     # Both passes read x and the weights. y and each gradient move once.
     return 3 * multiplies, 4 * (3 * x + 2 * y + 3 * weights)
 

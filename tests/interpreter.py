@@ -1,6 +1,6 @@
-"""Runs a program on one sample with NumPy: what each kind of step means.
+"""Runs any program, or its fused kernels, on one sample with NumPy.
 
-A test of a new kind of step subclasses Interpreter and adds a method of its name.
+A Sum is index arithmetic and one einsum, whatever its updates are.
 """
 
 from itertools import combinations, permutations, product
@@ -8,129 +8,168 @@ from math import prod
 
 import numpy as np
 
-from permeq_codegen.core import Term, letters, orbit_expansion
+from permeq_codegen.core import Term, orbit_expansion
+from permeq_codegen.program.fusion import Assign, Sweep
+from permeq_codegen.program.steps import Index, Update
 
 
 class Interpreter:
-    """`masks` has every index set, and `widths` every channel count by its name."""
+    """`masks` has every index set, and `widths` every channel count.
 
-    def __init__(
-        self, masks, widths, aggregation="mean", reference_n=None, typical_n=3
-    ):
-        self.masks, self.widths = masks, widths
-        self.aggregation, self.reference_n = aggregation, reference_n
-        self.typical_n = typical_n
+    With `overwrites`, a step that is in place really is, so that views see it too.
+    """
 
-    def values(self, program, inputs, parameters=None):
-        """Every step's value. `inputs` and `parameters` are dicts by name."""
-        self.inputs, self.parameters, found = inputs, parameters, {}
+    def __init__(self, masks, widths, aggregation="mean", overwrites=False):
+        self.masks, self.widths, self.aggregation = masks, widths, aggregation
+        self.overwrites, self.reference_n, self.typical_n = overwrites, None, 3
+
+    def values(self, program, given):
+        """Every step's value, from those of the inputs and parameters."""
+        self.found = found = dict(given)
         for step in program.steps:
-            method = getattr(self, type(step).__name__.lower())
-            found[step] = method(step, *(found[source] for source in step.inputs))
+            if step not in given:
+                method = getattr(self, type(step).__name__.lower())
+                found[step] = method(step, *(found[s] for s in step.arguments))
             if step.type.channels:
                 assert found[step].shape == self.shape(step.type), step.name
-            if getattr(step, "in_place", False):  # a later reader would see this
-                found[step.inputs[0]] = found[step]
         return found
 
-    def run(self, program, inputs, parameters=None):
-        values = self.values(program, inputs, parameters)
+    def run(self, program, given):
+        values = self.values(program, given)
         return [values[result] for result in program.results]
 
     def shape(self, kind):
-        count = [] if kind.count is None else [kind.count]
+        rows = [] if kind.rows is None else [kind.rows]
         sizes = [len(self.masks[name]) for name in kind.sets]
-        sides = [self.width(side) for side in (kind.rows, kind.channels) if side]
-        return (*count, *sizes, *sides)
+        return (*rows, *sizes, *map(self.width, kind.channels))
 
-    def width(self, names):
-        return sum(self.widths[name] for name in names)
+    def width(self, widths):
+        return sum(self.widths[width] for width in widths)
 
     def divisor(self, sets):
         if self.aggregation == "mean":
             return prod(max(self.masks[name].sum(), 1) for name in sets)
         return (self.reference_n or 1) ** len(sets)
 
-    def real(self, sets):
-        cells = np.ones((), bool)
-        for name in sets:
-            cells = np.multiply.outer(cells, self.masks[name])
-        return cells[..., None]
+    # Updates.
 
-    def input(self, step):
-        return self.inputs[step.name]
+    def window(self, array, kind, at):
+        """The view that an index picks, and an einsum label for each of its axes."""
+        labels = [*at.entities, *(40 + "cd".index(c) for c in at.channels)]
+        if at.part is None:
+            return array, [42] * (kind.rows is not None) + labels
+        start, stop = at.part[:2]
+        if kind.rows is not None:
+            return array[start:stop].reshape(-1, *array.shape[2:]), labels
+        cut = slice(*(self.width(kind.channels[0][:end]) for end in (start, stop)))
+        return array[(slice(None),) * len(kind.sets) + (cut,)], labels
 
-    def parameter(self, step):
-        return self.parameters[step.key]
+    def add(self, array, kind, update):
+        """array[target] += the product of the factors."""
+        target, labels = self.window(array, kind, update.target)
+        written = list(dict.fromkeys(labels))
+        target = np.einsum(target, labels, written) if labels else target
+        operands = [np.ones(target.shape), written]
+        for value, at in update.factors:
+            operands += self.window(self.found[value], value.type, at)
+        sets = dict(zip(update.target.entities, kind.sets, strict=True))
+        sets |= update.variable_sets
+        for variable in sets if update.masked else ():
+            operands += self.masks[sets[variable]], [variable]
+        if self.aggregation != "max" or not update.scales:
+            total = np.einsum(*operands, written) / self.divisor(update.scales)
+        else:
+            total = np.einsum(*operands, [*update.summed, *written])
+            for name in map(sets.get, update.summed):
+                real = total[self.masks[name]]
+                total = real.max(0) if len(real) else real.sum(0)
+        target += total / update.divisor
 
-    def diagonal(self, step, x):
-        return np.einsum(
-            f"{letters(step.labels)}z->{letters(sorted({*step.labels}))}z", x
+    def sum(self, step):
+        y = np.zeros(self.shape(step.type))
+        if self.overwrites and not step.into and self.is_view(step):
+            (value, at), target = step.updates[0].factors[0], step.updates[0].target
+            view = self.window(self.found[value], value.type, at)
+            return np.einsum(*view, self.window(y, step.type, target)[1])
+        if step.into:
+            y += self.found[step.into]
+        for update in step.updates:
+            self.add(y, step.type, update)
+        if step.in_place and self.overwrites:
+            self.found[step.inputs[0]][...] = y
+            return self.found[step.inputs[0]]
+        if step.in_place:  # a later reader would see this
+            self.found[step.inputs[0]] = y
+        return y
+
+    def is_view(self, step):
+        """Whether PyTorch gives a view here. A mask does where nothing is padded."""
+        (update, *others), axes = step.updates, len(step.type.sets)
+        read = {v for _, at in update.factors for v in at.entities}
+        plain = not (
+            others or update.factors[1:] or update.scales or update.target.part
         )
+        real = all(self.masks[name].all() for name in step.type.sets)
+        same = len(read) == axes and read == {*update.target.entities}
+        return plain and same and (real or not update.masked)
 
-    def embed(self, step, x):
-        y = np.zeros(self.shape(step.type))
-        self.diagonal(step, y)[...] = x
-        return y
+    # Fused kernels. They see real entities only, so give them no padding.
 
-    def reduce(self, step, x):
-        if step.pooled and self.aggregation == "max":
-            real = self.real(step.inputs[0].type.sets)
-            y = x.max(step.axes, where=real, initial=-np.inf)
-            return np.where(y == -np.inf, 0, y)
-        return x.sum(step.axes) / (self.divisor(step.sets) if step.pooled else 1)
+    def run_kernels(self, fused, given, weights=()):
+        """`weights` are a forward program's, if these kernels are its adjoint."""
+        self.found, stored = dict(given), {}
 
-    def repeat(self, step, x):
-        return np.broadcast_to(np.expand_dims(x, step.axes), self.shape(step.type))
+        def array(value):
+            if value not in stored:
+                stored[value] = np.zeros(self.shape(value.type))
+            return stored[value]
 
-    def scale(self, step, x):
-        return x / self.divisor(step.sets)
+        for kernel in fused.kernels:
+            if isinstance(kernel, Assign | Sweep):
+                assigns = kernel.sums if isinstance(kernel, Sweep) else [kernel]
+            else:
+                assigns = kernel.writes
+                gradients = dict(zip(weights, fused.program.results, strict=False))
+                self.mix(kernel, array, gradients)
+            for (value, _), addends in ((a.target, a.addends) for a in assigns):
+                for update in addends:
+                    self.add(array(value), value.type, update)
+            # A kernel may read only what earlier ones have written.
+            self.found |= {a.target.value: array(a.target.value) for a in assigns}
+        return [array(result) for result in fused.program.results]
 
-    def permute(self, step, x):
-        return x.transpose(*step.order, -1)
+    def mix(self, kernel, array, gradients):
+        block, axes = kernel.block, list(range(len(kernel.block.sets)))
 
-    def mask(self, step, x):
-        return np.where(self.real(step.type.sets), x, 0)
+        def read(update):
+            channels = update.factors[0].value.type.channels
+            kind = block.results[0].value.type._replace(
+                sets=block.sets, channels=channels
+            )
+            cells = np.zeros(self.shape(kind))
+            self.add(cells, kind, Update(Index(update.target.entities), *update[1:]))
+            return cells
 
-    def concat(self, step, *parts):
-        return np.concatenate(parts, 0 if step.type.rows else -1)
+        def write(place, cells):
+            value, at = kernel.writes[place].target
+            array(value)[...] += cells.transpose(*at.entities, -1)
 
-    def slice(self, step, x):
-        kind = step.inputs[0].type
-        ends = (step.start, step.stop)
-        span = range(*(self.width((kind.rows or kind.channels)[:end]) for end in ends))
-        return x.take(span, 0 if kind.rows else -1)
+        reads = list(map(read, kernel.reads))
+        fixed = len(axes) - block.degree
+        orders = [[*axes[:fixed], *moved] for moved in permutations(axes[fixed:])]
+        for y, table in enumerate(block.weights):
+            for order, row in zip(orders, table, strict=True):
+                for x, (weight, at) in ((x, w) for x, w in enumerate(row) if w):
+                    matrix = self.found[weight][at.part.start]
+                    if not gradients:
+                        write(y, np.einsum(reads[x] @ matrix, [*order, 9], [*axes, 9]))
+                        continue
+                    dy = reads[y].transpose(*order, -1)
+                    write(x, dy @ matrix.T)
+                    gram = np.tensordot(read(kernel.rereads[x]), dy, [axes, axes])
+                    array(gradients[weight])[at.part.start] += gram
 
-    def add(self, step, a, b):
-        return a + b
-
-    def multiply(self, step, a, b):
-        return a * b
-
-    def matmul(self, step, x, matrix):
-        return x @ (matrix.T if step.transposed else matrix)
-
-    def gram(self, step, a, b):
-        return np.tensordot(a, b, [range(a.ndim - 1)] * 2)
-
-    def rows(self, step, x):
-        return np.concatenate(x[step.start : step.stop])
-
-    pick = rows
-
-    def place(self, step, x):
-        y = np.zeros(self.shape(step.type))
-        y[step.start : step.stop] = np.split(x, step.stop - step.start)
-        return y
-
-    def symmetrise(self, step, y):
-        sets = step.type.sets
-        orders = permutations(range(len(sets)))
-        kept = [p for p in orders if tuple(sets[i] for i in p) == sets]
-        return np.mean([y.transpose(*p, -1) for p in kept], 0)
-
-    def factors(self, step, in_scale, in_mix, out_scale, out_mix):
-        return in_scale[:, :, None] * in_mix + out_scale[:, None] * out_mix
+    # The other kinds of step.
 
     def growth(self, step, exponent, x):
         return (max(self.masks["n"].sum(), 1) / self.typical_n) ** exponent
@@ -158,7 +197,10 @@ class Interpreter:
                 free[step.free.index(other)] += mu * value * kept / due
         return free
 
-    # One sample has one size, no batch and no layout.
+    def copy(self, step, x):
+        return x.copy()
+
+    # One sample has one size, and NumPy one dtype.
 
     def powers(self, step):
         return None
@@ -166,4 +208,4 @@ class Interpreter:
     def _unchanged(self, step, x, *rest):
         return x
 
-    total = widen = fold = movechannels = cast = split = _unchanged
+    widen = fold = cast = split = _unchanged

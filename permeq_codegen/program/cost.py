@@ -16,7 +16,8 @@ from ..spec.layer import LayerSpec
 from ..spec.selection import Selection
 from .lower import lower
 from .program import Program
-from .steps import Concat, Diagonal, Matmul, Reduce, Step
+from .stacking import stacked
+from .steps import Step, Sum
 
 BATCH, IN, OUT = sympy.symbols("batch in out", positive=True, integer=True)
 
@@ -71,26 +72,30 @@ def layer_costs(selection: Selection) -> Costs:
         if not selection.signature.is_plain:
             raise
         return counted_costs(selection)
-    program = lower(LayerSpec(selection))
-    schedule = program.schedule
-    operands = [step.inputs[0] for step in schedule.of_kind(Matmul)]
-    reduced = (
-        s for s in schedule.statements if isinstance(s, Reduce | Diagonal | Concat)
+    program = stacked(lower(LayerSpec(selection)), selection.signature)
+    sums = program.schedule.sums
+    operands = [u.factors[0].value for s in sums for u in s.updates if u.matrix]
+    reduced = (s for s in sums if s.stage == "reduce" and not _only_permutes(s))
+    parts_of_y = (
+        s
+        for s in sums
+        if s.stage in ("mix", "broadcast") and not isinstance(s.into, Sum)
     )
-    parts_of_y = {
-        s.name: s for s in schedule.statements if s.stage in ("mix", "broadcast")
-    }
     cells = _Cells(
         multiplied=_total(operands),
         kept=_total(set(operands)),
         read=_total([*program.inputs, *reduced]),
-        written=_total(parts_of_y.values()),
+        written=_total(parts_of_y),
     )
     return Costs(_fast(selection, cells), _algorithm_2(selection), program)
 
 
+def _only_permutes(step: Sum) -> bool:
+    return not step.is_concatenation and step.inputs[0].type.axes == step.type.axes
+
+
 def _total(steps: Iterable[Step]) -> sympy.Expr:
-    counts = Counter(step.type.sets for step in steps for _ in step.type.channels)
+    counts = Counter(step.type.sets for step in steps for _ in step.type.channels[0])
     return sympy.Add(*(count * _cells(sets) for sets, count in counts.items()))
 
 
@@ -109,16 +114,16 @@ def _fast(selection: Selection, cells: _Cells) -> Cost:
 
 def _algorithm_2(selection: Selection) -> Cost:
     signature, pairs = selection.signature, selection.pair_counts.items()
-    stacked = sympy.Add(*(sum(own) * _cells(pair.target.sets) for pair, own in pairs))
+    stack = sympy.Add(*(sum(ops) * _cells(pair.target.sets) for pair, ops in pairs))
     x, y = (
         sum(_cells(t.sets) for t in side)
         for side in (signature.inputs, signature.outputs)
     )
     return Cost(
         parameters=_parameters(selection),
-        flops=2 * BATCH * IN * OUT * stacked,
-        kept=BATCH * IN * stacked,
-        activations=BATCH * (IN * (x + stacked) + OUT * y),
+        flops=2 * BATCH * IN * OUT * stack,
+        kept=BATCH * IN * stack,
+        activations=BATCH * (IN * (x + stack) + OUT * y),
     )
 
 
@@ -152,14 +157,14 @@ def counted_costs(selection: Selection) -> Costs:
         shared = symmetric_counts(k1, k2, selection.symmetric)
         bounded |= {"kept"} if selection.excluded else set()
 
-    def stacked(kappa: int) -> int:
+    def stack_size(kappa: int) -> int:
         if shared is None:
             return counts[kappa]
         # An output pattern that has lost an op needs a stack of its own.
         stacks = 1 + shared[kappa] - counts[kappa]
         return min(counts[kappa], stacks * shared[kappa] // pattern_count(k2, kappa))
 
-    stacks = list(map(stacked, range(min(k1, k2 + 1))))
+    stacks = list(map(stack_size, range(min(k1, k2 + 1))))
     reduced = [*(pattern_count(k1, order) for order in range(k1)), 1]
     cells = _Cells(
         multiplied=_polynomial(counts),

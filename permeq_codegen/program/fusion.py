@@ -1,55 +1,34 @@
-"""The pass behind --native: fuse flows into kernels that write each tensor once.
+"""The CPU's schedule: a program's updates, fused so that each tensor is written once.
 
 Diagonals, permutations, repeats and scales become index arithmetic inside the kernel
 that reads them. What is left is of three kinds: sums, mixes and plain assignments.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from graphlib import TopologicalSorter
-from itertools import permutations
 
 from ..core.signature import Sets
-from .flattening import Flattened
-from .flows import Array, Cell, Flow, Matrix, Product, Role
+from .adjoint import adjoint
+from .blocks import Block, blocks, multiplies
+from .passes import merged_chains
+from .program import Program
+from .steps import Factor, Index, Name, Step, Sum, Update, only_update
 
 
 @dataclass(frozen=True)
 class Assign:
-    target: Cell
-    addends: tuple[Product, ...]
+    """Each cell of `target` is the sum of what these updates give it."""
+
+    target: Factor
+    addends: tuple[Update, ...]
 
 
 @dataclass(frozen=True)
-class Sum:
-    """target = the sum of term over its last variable, which runs through `over`."""
+class Sweep:
+    """Sums over one variable each that read tensors of one shape, in one pass."""
 
-    target: Array
-    term: Product
-    over: str
-
-
-@dataclass(frozen=True)
-class Reduce:
-    """Sums that read tensors of one shape, and so share a pass over each sample."""
-
-    sums: tuple[Sum, ...]
-
-
-@dataclass(frozen=True)
-class Block:
-    """The ops between tensors over the same index sets.
-
-    They convolve over the permutations of the last `degree` axes. weights[result]
-    [permutation][operand] is None for an op that the layer leaves out.
-    """
-
-    sets: Sets
-    degree: int
-    operands: tuple[Cell, ...]
-    results: tuple[Cell, ...]
-    weights: tuple[tuple[tuple[Matrix | None, ...], ...], ...]
+    sums: tuple[Assign, ...]
 
 
 @dataclass(frozen=True)
@@ -60,203 +39,199 @@ class Mix:
     """
 
     block: Block
-    reads: tuple[Product, ...]
+    reads: tuple[Update, ...]
     writes: tuple[Assign, ...]
-    rereads: tuple[Product, ...] = ()
+    rereads: tuple[Update, ...] = ()
 
 
-Kernel = Assign | Reduce | Mix
+Kernel = Assign | Sweep | Mix
 
 
 @dataclass(frozen=True)
 class Fused:
-    blocks: tuple[Block, ...]
-    forward: tuple[Kernel, ...]
-    backward: tuple[Kernel, ...]
+    """A program, and the kernels that run it."""
+
+    program: Program
+    kernels: tuple[Kernel, ...]
 
 
-def fuse(schedule: Flattened) -> Fused:
-    flows = schedule.flows
-    made = [array.whole for array in schedule.outputs]
-    given = [array.whole for array in schedule.inputs]
-    for array in schedule.growth + schedule.biases:
-        given += [Cell(array, (), row) for row in range(array.rows)]
-    blocks = tuple(map(_block, _connected([flow for flow in flows if flow.matrix])))
-    plain = [flow for flow in flows if not flow.matrix]
-    forward = _Pass(plain, made, [cell for b in blocks for cell in b.results], {})
-    backward = _Pass(
-        [adjoint for flow in plain for adjoint in flow.adjoints()],
-        [cell.gradient for cell in given],
-        [cell.gradient for b in blocks for cell in b.operands],
-        forward.lazy,
-    )
+def fuse(program: Program) -> Fused:
+    """Masks are left to the addressing: kernels visit real entities only."""
+    program = _one_sum_each(merged_chains(program.with_sums(_for_kernels)))
+    plan = _Plan(program, _views(program))
     mixes = [
-        Mix(b, forward.reads(b.operands), forward.writes(b.results)) for b in blocks
+        Mix(block, plan.reads(block.operands), plan.writes(block.results))
+        for block in blocks(program)
     ]
-    adjoints = [
+    return Fused(program, plan.kernels(mixes))
+
+
+def fuse_adjoint(forward: Fused) -> Fused:
+    program = _one_sum_each(merged_chains(adjoint(forward.program)))
+    plan = _Plan(program, _views(forward.program) | _views(program))
+    # An op's weights join its operand to its result, and their gradients likewise.
+    by_weights = {weights: (dx, dy) for dx, dy, weights in multiplies(program)}
+    gradient: dict[Step, Step] = {}
+    for y, x, weights in multiplies(forward.program):
+        dx, dy = by_weights[weights]
+        gradient |= {x.value: dx.value, y.value: dy.value}
+
+    def gradients(cells: Iterable[Factor]) -> list[Factor]:
+        return [Factor(gradient[value], at) for value, at in cells]
+
+    mixes = [
         Mix(
             mix.block,
-            backward.reads(cell.gradient for cell in mix.block.results),
-            backward.writes(cell.gradient for cell in mix.block.operands),
+            plan.reads(gradients(mix.block.results)),
+            plan.writes(gradients(mix.block.operands)),
             mix.reads,
         )
-        for mix in mixes
+        for mix in forward.kernels
+        if isinstance(mix, Mix)
     ]
-    return Fused(blocks, forward.kernels(mixes), backward.kernels(adjoints))
+    return Fused(program, plan.kernels(mixes))
 
 
-def _connected(flows: Iterable[Flow]) -> list[list[Flow]]:
-    """Groups of ops that share an operand or a result."""
-    groups: list[tuple[set[Array], list[Flow]]] = []
-    for flow in flows:
-        arrays, own = {flow.target.array, flow.factors[0].array}, [flow]
-        for group in [group for group in groups if group[0] & arrays]:
-            groups.remove(group)
-            arrays, own = arrays | group[0], group[1] + own
-        groups.append((arrays, own))
-    return [own for _, own in groups]
-
-
-def _block(flows: Sequence[Flow]) -> Block:
-    # The loops follow an output's own axis order where they can.
-    targets = (flow.target.array for flow in flows)
-    counts = Counter(max(targets, key=lambda array: array.role is Role.GIVEN).sets)
-    sets = tuple(sorted(counts.elements(), key=counts.__getitem__))
-
-    def upright(array: Array) -> Cell:
-        own = array.sets
-        index = (sets.index(s) + own[:axis].count(s) for axis, s in enumerate(own))
-        return Cell(array, tuple(index))
-
-    found: dict[tuple[Cell, Cell], Matrix | None] = {}
-    for flow in flows:
-        result = upright(flow.target.array)
-        names = dict(zip(flow.target.index, result.index, strict=True))
-        found[result, flow.factors[0].renamed(names)] = flow.matrix
-    results = tuple(dict.fromkeys(result for result, _ in found))
-    operands = tuple(dict.fromkeys(operand for _, operand in found))
-    arrays = dict.fromkeys(operand.array for operand in operands)
-    degree = 0
-    if len(arrays) < len(operands):  # one is read in several axis orders
-        degree, operands = counts[sets[-1]], tuple(map(upright, arrays))
-    fixed = len(sets) - degree
-    images = [
-        dict(enumerate([*range(fixed), *moved]))
-        for moved in permutations(range(fixed, len(sets)))
-    ]
-    weights = tuple(
-        tuple(tuple(found.get((y, x.renamed(g))) for x in operands) for g in images)
-        for y in results
-    )
-    return Block(sets, degree, operands, results, weights)
-
-
-class _Pass:
-    """The forward or the backward pass: what is stored, and what is only addressed."""
-
-    def __init__(
-        self,
-        flows: Iterable[Flow],
-        made: Iterable[Cell],
-        mixed: Iterable[Cell],
-        lazy: dict[Array, Product],
-    ) -> None:
-        incoming: dict[Cell, list[Product]] = {cell: [] for cell in made}
-        self.mixed = {cell.array.whole for cell in mixed}
-        stored = incoming.keys() | self.mixed
-        for flow in flows:
-            target = replace(flow.target.array.whole, row=flow.target.row)
-            incoming.setdefault(target, []).append(flow.at_target())
-        self.lazy, self.sums = dict(lazy), list[Sum]()
-        self.addends: dict[Cell, list[Product]] = {}
-        for target, terms in incoming.items():
-            alone = len(terms) == 1 and target not in stored
-            terms = [self._summed(target, term, alone) for term in terms]
-            if not alone:
-                self.addends[target] = terms
-            elif terms != [Product((target,))]:
-                self.lazy[target.array] = terms[0]
-
-    def _summed(self, target: Cell, term: Product, alone: bool) -> Product:
-        """`term` with its sums taken first, one axis at a time."""
-        order, sets = len(target.index), term.variable_sets
-        for last in sorted((v for v in sets if v >= order), reverse=True):
-            kept = (*target.array.sets, *(sets[v] for v in range(order, last)))
-            into = target.array
-            if not (alone and last == order):
-                name = f"{into.name}_part{len(self.sums)}"
-                into = Array(name, kept, into.channels)
-            self.sums.append(Sum(into, term, sets[last]))
-            term = Product((into.whole,))
-        return term
-
-    def resolved(self, term: Product) -> Product:
-        """`term` in stored arrays alone."""
-        whole = replace(term, factors=())
-        for cell in term.factors:
-            part = Product((cell,))
-            if cell.array in self.lazy:
-                names = dict(enumerate(cell.index))
-                part = self.resolved(self.lazy[cell.array].renamed(names))
-            whole = Product(
-                whole.factors + part.factors,
-                whole.scales + part.scales,
-                whole.equal + part.equal,
+def _for_kernels(step: Sum, original: Sum) -> Step:
+    """Every value has the batch, and a multiply has one operand."""
+    if step.updates[0].masked:
+        return step.inputs[0]
+    updates = []
+    for update in step.updates:
+        if (weights := update.matrix) and weights.at.part and update.tensors[1:]:
+            x = update.factors[0].value
+            operand = Sum(
+                x.type._replace(sets=step.type.sets),
+                (Update(Index(update.target.entities), update.tensors),),
+                name=Name(f"x_for_{weights.at.part.terms[0].function_name}"),
             )
-        return whole
-
-    def reads(self, cells: Iterable[Cell]) -> tuple[Product, ...]:
-        return tuple(self.resolved(Product((cell,))) for cell in cells)
-
-    def writes(self, cells: Iterable[Cell]) -> tuple[Assign, ...]:
-        def assign(cell: Cell) -> Assign:
-            terms = self.addends.get(replace(cell.array.whole, row=cell.row), ())
-            names = dict(enumerate(cell.index))
-            return Assign(cell, tuple(self.resolved(t.renamed(names)) for t in terms))
-
-        return tuple(map(assign, cells))
-
-    def kernels(self, mixes: Iterable[Mix]) -> tuple[Kernel, ...]:
-        sums = (Reduce((replace(s, term=self.resolved(s.term)),)) for s in self.sums)
-        assigns = self.writes(cell for cell in self.addends if cell not in self.mixed)
-        return tuple(_in_order([*sums, *mixes, *assigns]))
+            update = update._replace(factors=(operand.whole, weights))
+        updates.append(update)
+    return replace(step, type=step.type._replace(batched=True), updates=tuple(updates))
 
 
-def written(kernel: Kernel) -> list[Array]:
-    if isinstance(kernel, Reduce):
-        return [one.target for one in kernel.sums]
-    assigns = kernel.writes if isinstance(kernel, Mix) else (kernel,)
-    return [assign.target.array for assign in assigns]
+def _one_sum_each(program: Program) -> Program:
+    """Each sum over a variable becomes a value of its own, the last variable first."""
+
+    def rule(step: Sum, original: Sum) -> Step:
+        if step.type.is_matrix:  # a block's adjoint gives the weights' gradient
+            return step
+        alone = only_update(step) and step not in program.results
+        updates, count = [], 0
+        for update in step.updates:
+            while len(update.summed) > bool(alone):
+                sets, count = update.variable_sets, count + 1
+                read = [v for v in update.target.entities if v in sets]
+                kept = Index((*dict.fromkeys(read), *update.summed[:-1]))
+                channels = update.factors[0].value.type.channels
+                kind = step.type._replace(channels=channels, batched=True, rows=None)
+                part = Sum(
+                    kind._replace(sets=tuple(sets[v] for v in kept.entities)),
+                    (update._replace(target=kept),),
+                    name=Name(f"{step.name}_part{count}"),
+                )
+                update = Update(update.target, (Factor(part, kept),))
+            updates.append(update)
+        return replace(step, updates=tuple(updates)) if count else step
+
+    return program.with_sums(rule)
 
 
-def read(kernel: Kernel) -> list[Array]:
-    terms: Sequence[Product]
-    if isinstance(kernel, Reduce):
-        terms = [one.term for one in kernel.sums]
-    elif isinstance(kernel, Mix):
-        added = (term for assign in kernel.writes for term in assign.addends)
-        terms = [*kernel.reads, *kernel.rereads, *added]
-    else:
-        terms = kernel.addends
-    return [cell.array for term in terms for cell in term.factors]
+def _views(program: Program) -> dict[Step, Update]:
+    """The values that are never stored, but worked out where they are read."""
+    return {
+        step: update
+        for step in program.sums
+        if (update := only_update(step)) and step not in program.results
+        if not update.summed and not update.matrix
+    }
+
+
+class _Plan:
+    def __init__(self, program: Program, views: dict[Step, Update]) -> None:
+        self.views = views
+        self.stored = [
+            step
+            for step in program.sums
+            if step not in views and not step.type.is_matrix
+        ]
+
+    def resolved(self, update: Update) -> Update:
+        """The update in terms of stored values alone."""
+        for place, (value, at) in enumerate(update.factors):
+            if (view := self.views.get(value)) is None:
+                continue
+            pairs = list(zip(view.target.entities, at.entities, strict=True))
+            names = dict(pairs[::-1])
+            for inner, outer in pairs:
+                if names[inner] != outer:  # off its diagonal, the view is 0
+                    return self.resolved(update.renamed({outer: names[inner]}))
+            factors = list(update.factors)
+            factors[place : place + 1] = view.renamed(names).factors
+            scales, divisor = update.scales + view.scales, update.divisor * view.divisor
+            return self.resolved(
+                Update(update.target, tuple(factors), scales, divisor=divisor)
+            )
+        return update
+
+    def reads(self, cells: Iterable[Factor]) -> tuple[Update, ...]:
+        return tuple(
+            self.resolved(Update(cell.value.whole.at, (cell,))) for cell in cells
+        )
+
+    def writes(self, cells: Iterable[Factor]) -> tuple[Assign, ...]:
+        def addends(value: Step, at: Index) -> Iterator[Update]:
+            assert isinstance(value, Sum)
+            for update in value.updates:
+                if update.target.part == at.part and not update.matrix:
+                    yield self.resolved(update)
+
+        return tuple(Assign(cell, tuple(addends(*cell))) for cell in cells)
+
+    def kernels(self, mixes: Sequence[Mix]) -> tuple[Kernel, ...]:
+        mixed = {value for mix in mixes for value in written(mix)}
+        assigns = self.writes(
+            Factor(step, step.whole.at._replace(part=part))
+            for step in self.stored
+            if step not in mixed
+            for part in dict.fromkeys(update.target.part for update in step.updates)
+        )
+        sums = [Sweep((each,)) for each in assigns if each.addends[0].summed]
+        plain = [each for each in assigns if not each.addends[0].summed]
+        return tuple(_in_order([*sums, *mixes, *plain]))
+
+
+def _assigns(kernel: Kernel) -> Sequence[Assign]:
+    if isinstance(kernel, Assign):
+        return [kernel]
+    return kernel.sums if isinstance(kernel, Sweep) else kernel.writes
+
+
+def written(kernel: Kernel) -> list[Step]:
+    return [assign.target.value for assign in _assigns(kernel)]
+
+
+def _read(kernel: Kernel) -> list[Step]:
+    updates = [update for assign in _assigns(kernel) for update in assign.addends]
+    updates += kernel.reads if isinstance(kernel, Mix) else ()
+    return [factor.value for update in updates for factor in update.factors]
 
 
 def _in_order(kernels: Sequence[Kernel]) -> Iterator[Kernel]:
     """Each after those that it reads, and sums of one shape together."""
-    writer = {array: at for at, k in enumerate(kernels) for array in written(k)}
+    writer = {value: at for at, k in enumerate(kernels) for value in written(k)}
     needs = {
-        at: [writer[array] for array in read(kernel) if array in writer]
+        at: [writer[value] for value in _read(kernel) if value in writer]
         for at, kernel in enumerate(kernels)
     }
     sorter = TopologicalSorter(needs)
     sorter.prepare()
     while ready := sorted(sorter.get_ready()):
-        sums: dict[Sets, list[Sum]] = {}
+        sums: dict[Sets, list[Assign]] = {}
         for at in ready:
-            if isinstance(kernel := kernels[at], Reduce):
-                (one,) = kernel.sums
-                shape = tuple(sorted((*one.target.sets, one.over)))
-                sums.setdefault(shape, []).append(one)
-        yield from (Reduce(tuple(alike)) for alike in sums.values())
-        yield from (kernels[at] for at in ready if not isinstance(kernels[at], Reduce))
+            if isinstance(kernel := kernels[at], Sweep):
+                shape = sorted(kernel.sums[0].addends[0].variable_sets.values())
+                sums.setdefault(tuple(shape), []).extend(kernel.sums)
+        yield from (Sweep(tuple(alike)) for alike in sums.values())
+        yield from (kernels[at] for at in ready if not isinstance(kernels[at], Sweep))
         sorter.done(*ready)

@@ -1,130 +1,109 @@
-"""The pass that makes one step of the multiplies that differ only in their pairing."""
+"""For --tuned: one sum for the multiplies that differ only in their pairing."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import permutations, product
 from math import factorial
 
-from ..core import Pair
-from .adjoint import _adjoint
-from .program import Program, parts
-from .steps import Add, Concat, Matmul, Multiply, Place, Rows, Slice, Step, Type
+from ..core import Pair, Term
+from .program import Program
+from .stacking import side_by_side
+from .steps import Factor, Index, Name, Part, Step, Sum, Update
 
 MAX_KAPPA = 4  # the Fourier tables hold kappa! entries for each cell
 
 
-@dataclass(frozen=True, eq=False)
-class Paired(Step):
-    """For each of `targets`, side by side: the sum over all orders of a tensor's axes
-    of the tensor so permuted, times the next rows of a matrix."""
-
-    targets: int
-
-    def _type(self, *types: Type) -> Type:
-        return replace(types[0], channels=types[1].channels * self.targets)
+def is_paired(step: Step) -> bool:
+    """Whether it is such a sum, or the gradient of its operand or of its weights."""
+    if not isinstance(step, Sum) or len(step.updates) < 2:
+        return False
+    first = step.updates[0]
+    return len(first.factors) == 2 and (step.type.is_matrix or bool(first.matrix))
 
 
-class PairedAdjoint(Step):
-    """The gradient of a Paired's tensor, from its inputs and its own gradient."""
+def paired(schedule: Program) -> Program:
+    """Where one weight has a complete block of ops. Its targets lie side by side."""
+    blocks: dict[tuple[Pair, int], list[Sum]] = defaultdict(list)
+    for step in schedule.sums:
+        if step.stage == "mix" and (terms := _terms(step)):
+            blocks[terms[0].pair, terms[0].op.kappa].append(step)
+    block_of = {
+        s: block for block in filter(_is_complete, blocks.values()) for s in block
+    }
+    sums: dict[Step, Sum] = {}
+    operands: dict[Step, Step] = {}
 
-
-class PairedGram(Step):
-    """The gradient of a Paired's matrix, from the same three."""
-
-    def _type(self, *types: Type) -> Type:
-        return types[1]
-
-
-class Target(Slice):
-    """One result of a Paired."""
-
-
-@_adjoint.register
-def _(step: Paired, dy: Step) -> Iterator[Step]:
-    yield from (kind((*step.inputs, dy)) for kind in (PairedAdjoint, PairedGram))
-
-
-@_adjoint.register
-def _(step: Target, dy: Step) -> Iterator[Step]:
-    yield Place((dy,), step.start, step.stop, step.inputs[0].type)
-
-
-def fused(schedule: Program) -> Program:
-    """The schedule with a Paired wherever one weight has a complete block of ops."""
-    blocks: dict[tuple[Pair, int], list[Step]] = defaultdict(list)
-    for step in schedule.statements:
-        if step.stage == "mix":
-            term = step.serves[0]
-            blocks[term.pair, term.op.kappa].append(step)
-    complete = filter(_is_complete, blocks.values())
-    block_of = {step: block for block in complete for step in block}
-    products: dict[Step, Step] = {}
-    unpaired = cache(_unpaired)
-
-    def rule(step: Step, original: Step) -> Step:
+    def rule(step: Sum, original: Sum) -> Step:
         if (block := block_of.get(original)) is None:
             return step
-        op = original.serves[0].op
-        if op.pairing != tuple(range(op.kappa)):  # the first pairing brought it along
-            return step.inputs[0]
-        terms = tuple(term for member in block for term in member.serves)
+        op = _terms(original)[0].op
+        if step.into and op.pairing != tuple(range(op.kappa)):
+            return step.into  # which holds every pairing already
+        terms = [term for member in block for term in _terms(member)]
         targets = list(dict.fromkeys(term.op.output_pattern for term in terms))
         if original is block[0]:
-            (x, rows), key = _product(step).inputs, f"kappa{op.kappa}"
-            assert isinstance(rows, Rows)
-            rows = replace(rows, stop=rows.start + len(terms), key=key, serves=terms)
-            name = "_".join(filter(None, ["y", terms[0].pair.key, key]))
-            products[original] = Paired(
-                (unpaired(x), rows),
-                len(targets),
-                name=name * (len(targets) > 1),
-                stage="mix",
-            )
-        value, target = products[block[0]], targets.index(op.output_pattern)
-        if targets[1:]:
-            value = Target((value,), target, target + 1)
-        if isinstance(step, Add):
-            value = Add((step.inputs[0], value))
-        return replace(value, name=step.name, stage="mix")
+            (x, _), weight = step.updates[0].factors
+            x = operands.setdefault(x, _unpaired(x))
+            sums[original] = _block_sum(x, weight, terms, len(targets))
+        total, target = sums[block[0]], targets.index(op.output_pattern)
+        if not total.name and not step.into:
+            return replace(step, updates=total.updates)
+        at = total.whole.at._replace(
+            part=Part(target, target + 1) if total.name else None
+        )
+        return replace(step, updates=(Update(step.whole.at, (Factor(total, at),)),))
 
-    return schedule.rewritten(rule)
+    return schedule.with_sums(rule).by_stage()
 
 
-def _is_complete(block: Sequence[Step]) -> bool:
+def _terms(multiply: Sum) -> tuple[Term, ...]:
+    """None where the weights of several pairs are joined."""
+    part = multiply.updates[0].factors[-1].at.part
+    return part.terms if part else ()
+
+
+def _is_complete(block: Sequence[Sum]) -> bool:
     """Whether its multiplies are those of every target, pairing and source."""
-    ops = [term.op for step in block for term in step.serves]
-    kappa, runs = ops[0].kappa, []
-    for step in block:
-        x, rows = _product(step).inputs
-        # With exponents each op has its own operand, and a Concat has other weights.
-        if (
-            isinstance(x, Multiply)
-            or not isinstance(rows, Rows)
-            or len(set(x.type.sets)) > 1
-        ):
-            return False
-        runs.append((x.type.sets, rows))
-    sets, (first, last) = {sets for sets, _ in runs}, (runs[0][1], runs[-1][1])
-    targets, sources = {op.output_pattern for op in ops}, {
-        op.input_pattern for op in ops
-    }
-    count = len(targets) * factorial(kappa) * len(sources)
+    ops = [term.op for step in block for term in _terms(step)]
+    operands = [step.updates[0].factors[0].value for step in block]
+    parts = [p for step in block if (p := step.updates[0].factors[1].at.part)]
+    targets = {op.output_pattern for op in ops}
+    sources = {op.input_pattern for op in ops}
+    count = len(targets) * factorial(ops[0].kappa) * len(sources)
     return (
-        1 < kappa <= MAX_KAPPA
-        and len(sets) == 1
-        and len(ops) == count == last.stop - first.start
+        1 < ops[0].kappa <= MAX_KAPPA
+        and all(x.stage != "prepare" for x in operands)  # as scaled ones, made in place
+        and len({name for x in operands for name in x.type.sets}) == 1
+        and len(ops) == count == parts[-1].stop - parts[0].start
     )
-
-
-def _product(statement: Step) -> Matmul:
-    return next(part for part in parts(statement) if isinstance(part, Matmul))
 
 
 def _unpaired(stack: Step) -> Step:
     """A stack's sources, which it holds once for each pairing."""
-    if not isinstance(stack, Concat):
+    if not (isinstance(stack, Sum) and stack.is_concatenation):
         return stack
-    sources = stack.inputs[: len(stack.inputs) // factorial(len(stack.type.sets))]
-    name = f"{stack.name}_unpaired"
-    return replace(stack, inputs=sources, name=name) if sources[1:] else sources[0]
+    count = len(stack.updates) // factorial(len(stack.type.sets))
+    sources = [update.factors[0] for update in stack.updates[:count]]
+    value = side_by_side(sources, stack.type.sets)
+    name = Name(f"{stack.name}_unpaired")
+    return value if value.name else replace(value, name=name, stage="reduce")
+
+
+def _block_sum(x: Step, weight: Factor, terms: Sequence[Term], targets: int) -> Sum:
+    assert weight.at.part
+    axes, sources, first = x.type.axes, len(x.type.channels[0]), weight.at.part.start
+    key, updates = f"kappa{len(axes)}", []
+    for run, (target, pairing) in enumerate(
+        product(range(targets), permutations(axes))
+    ):
+        start, stop = run * sources, (run + 1) * sources
+        rows = Part(first + start, first + stop, tuple(terms[start:stop]), key)
+        operand = Factor(x, Index(tuple(map(pairing.index, axes))))
+        at = Index(axes, "d", Part(target, target + 1) if targets > 1 else None)
+        updates.append(
+            Update(at, (operand, Factor(weight.value, Index((), "cd", rows))))
+        )
+    kind = x.type._replace(channels=(weight.value.type.channels[1] * targets,))
+    name = Name("_".join(filter(None, ["y", terms[0].pair.key, key])))
+    return Sum(kind, tuple(updates), name=name if targets > 1 else None, stage="mix")

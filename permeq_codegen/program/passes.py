@@ -2,29 +2,29 @@
 
 from dataclasses import replace
 
-from .program import Program
-from .steps import Add, Step
+from .program import Program, chain
+from .steps import Step, Sum
 
 
-def products_last(schedule: Program) -> Program:
-    """Add all but one of an output's full-size products at the very end.
+def multiplies_last(schedule: Program) -> Program:
+    """Add all but one of an output's full-size multiplies at the very end.
 
-    Nothing may be added in place to a product, which a selective checkpoint keeps.
-    The first sum is a new tensor in any case, and the others can then go into it.
+    Nothing may be added in place to a multiply's result, which a selective checkpoint
+    keeps. The first sum is a new tensor in any case, and the others can go into it.
     """
-    last = {result.inputs[0].name: result.inputs[0] for result in schedule.results}
-    postponed: dict[str, list[Step]] = {name: [] for name in last}
+    totals = {y.inputs[0]: chain(y.inputs[0]) for y in schedule.results}
+    late = {s for steps in totals.values() for s in steps[1:] if s.stage == "mix"}
+    new: dict[Step, Sum] = {}
 
-    def rule(step: Step, original: Step) -> Step:
-        if isinstance(step, Add) and step.stage == "mix" and step.name in last:
-            postponed[step.name].append(step)
-            return step.inputs[0]
-        if original is last.get(step.name):
-            for add in postponed[step.name]:
-                step = replace(add, inputs=(step, add.inputs[1]), stage=step.stage)
+    def rule(step: Sum, original: Sum) -> Step:
+        if original in late and step.into:
+            new[original] = step
+            return step.into
+        for multiply in filter(late.__contains__, totals.get(original, ())):
+            step = replace(new[multiply], into=step, stage=step.stage)
         return step
 
-    return schedule.rewritten(rule)
+    return schedule.with_sums(rule)
 
 
 def in_place(schedule: Program) -> Program:
@@ -32,22 +32,38 @@ def in_place(schedule: Program) -> Program:
 
     It must already depend on all that the addend does, as vmap may batch any input.
     """
-    sources: dict[Step, frozenset[Step]] = {}
+    sources = {step: frozenset([step]) for step in schedule.inputs}
     for step in schedule.steps:
-        own = frozenset().union(*map(sources.__getitem__, step.inputs))
-        sources[step] = own or frozenset([step])
+        sources[step] = frozenset().union(*map(sources.__getitem__, step.inputs))
 
-    def rule(step: Step, original: Step) -> Step:
-        if not isinstance(step, Add):
-            return step
-        total, addend = original.inputs
-        ours = isinstance(total, Add) and schedule.users[total] == [original]
-        fits = total.name == step.name != "" and sources[addend] <= sources[total]
-        return replace(step, in_place=ours and fits)
+    def rule(step: Sum, original: Sum) -> Step:
+        total = original.into
+        if isinstance(total, Sum) and total.into and len(schedule.users[total]) == 1:
+            return replace(step, in_place=sources[original] == sources[total])
+        return step
 
-    return schedule.rewritten(rule)
+    return schedule.with_sums(rule)
 
 
 def for_autograd(schedule: Program) -> Program:
     """The schedule as the default file runs it."""
-    return in_place(products_last(schedule))
+    return in_place(multiplies_last(schedule))
+
+
+def merged_chains(program: Program, only_parts: bool = False) -> Program:
+    """One sum for a value that is built up a step at a time.
+
+    With `only_parts`, just for a vector that is put together from its parts.
+    """
+    statements = set(program.sums)
+
+    def rule(step: Sum, original: Sum) -> Step:
+        earlier = step.into
+        if only_parts and (step.type.is_matrix or not step.is_concatenation):
+            return step
+        if original.into not in statements or program.users[original.into][1:]:
+            return step
+        assert isinstance(earlier, Sum)
+        return replace(step, updates=earlier.updates + step.updates, into=earlier.into)
+
+    return program.with_sums(rule)

@@ -1,19 +1,19 @@
-"""A program: named values, each made from earlier ones."""
+"""A program: named values, each made once from earlier ones."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 from ..core import Term
-from .steps import SCHEDULE, Diagonal, Input, Reduce, Rows, Stage, Step
+from .steps import SCHEDULE, Name, Stage, Step, Sum
 
 Kind = TypeVar("Kind", bound=Step)
 
 
 @dataclass(frozen=True)
 class Program:
-    """`statements` run in order. A later one may take over an earlier one's name."""
+    """`statements` run in order. `inputs` may be the statements of another program."""
 
     inputs: tuple[Step, ...]
     statements: tuple[Step, ...]
@@ -21,19 +21,24 @@ class Program:
 
     @cached_property
     def steps(self) -> tuple[Step, ...]:
-        """Every step, unnamed ones included, each after its inputs."""
-        found = dict.fromkeys(self.inputs)
-        for root in self.statements + self.results:
-            if root not in found:
-                found |= dict.fromkeys(parts(root))
-        return tuple(found)
+        """Every step but the inputs, unnamed ones included, each after its inputs."""
+        nested = (step for root in self.statements for step in written_in(root))
+        return tuple(dict.fromkeys(nested))
 
     def of_kind(self, kind: type[Kind]) -> list[Kind]:
         return [step for step in self.steps if isinstance(step, kind)]
 
     @cached_property
+    def sums(self) -> list[Sum]:
+        """The statements, for a pass that knows no other kind of step."""
+        for step in self.steps:
+            if not isinstance(step, Sum):
+                raise TypeError(f"this pass takes sums, not {type(step).__name__}")
+        return [step for step in self.statements if isinstance(step, Sum)]
+
+    @cached_property
     def users(self) -> dict[Step, list[Step]]:
-        found: dict[Step, list[Step]] = {step: [] for step in self.steps}
+        found: dict[Step, list[Step]] = {s: [] for s in self.inputs + self.steps}
         for step in self.steps:
             for source in step.inputs:
                 found[source].append(step)
@@ -47,47 +52,64 @@ class Program:
         """
         new: dict[Step, Step] = {}
         for old in self.steps:
-            inputs = tuple(new.get(source, source) for source in old.inputs)
-            step = old if inputs == old.inputs else replace(old, inputs=inputs)
-            new[old] = rule(step, old)
-        sides = self.inputs, self.statements, self.results
-        return ordered(*([new[step] for step in side] for side in sides))
+            step = old if new.keys().isdisjoint(old.inputs) else old.reading(new)
+            if (step := rule(step, old)) is not old:
+                new[old] = step
+        sides = self.statements, self.results
+        return ordered(self.inputs, *([new.get(s, s) for s in side] for side in sides))
+
+    def with_sums(self, rule: Callable[[Sum, Sum], Step]) -> "Program":
+        """As `rewritten`, by a rule for sums. Other steps stay as they are."""
+
+        def for_sums(step: Step, original: Step) -> Step:
+            if isinstance(step, Sum) and isinstance(original, Sum):
+                return rule(step, original)
+            return step
+
+        return self.rewritten(for_sums)
+
+    def by_stage(self) -> "Program":
+        """With the statements that a pass has added moved up to their stage."""
+        place = get_args(Stage).index
+        statements = sorted(self.statements, key=lambda step: place(step.stage))
+        return replace(self, statements=tuple(statements))
 
     def part(self, stages: Collection[Stage]) -> "Program":
-        """These stages alone. What they read from earlier ones becomes an Input."""
+        """These stages alone. What they read from earlier ones are its inputs."""
         inside = [step for step in self.statements if step.stage in stages]
-        own = set(inside)
-        later = [step for step in self.statements if step not in own]
-        read = {source for step in inside for source in reads(step)} - own
-        needed = {*self.results, *(source for s in later for source in reads(s))}
-        new: dict[Step, Step] = {
-            step: Input((), step.type, name=step.name)
-            for step in self.inputs + self.statements
-            if step in read
-        }
-        inputs = tuple(new.values())
-        for old in (part for step in inside for part in parts(step)):
-            if old not in new:
-                new[old] = replace(old, inputs=tuple(new[s] for s in old.inputs))
-        results = tuple(new[step] for step in inside if step in needed)
-        return Program(inputs, tuple(new[step] for step in inside), results)
+        outside = [step for step in self.statements if step.stage not in stages]
+        read = {source for step in inside for source in reads(step)}
+        needed = {*self.results, *(source for s in outside for source in reads(s))}
+        return Program(
+            tuple(step for step in (*self.inputs, *outside) if step in read),
+            tuple(inside),
+            tuple(step for step in inside if step in needed),
+        )
 
     @cached_property
     def schedule(self) -> "Program":
         return self.part(SCHEDULE)
 
 
-def parts(step: Step) -> Iterator[Step]:
+def written_in(step: Step) -> Iterator[Step]:
     """The unnamed steps that are written inside `step`, and then itself."""
     for source in step.inputs:
         if not source.name:
-            yield from parts(source)
+            yield from written_in(source)
     yield step
 
 
 def reads(step: Step) -> Iterator[Step]:
     """The named values that a statement uses."""
-    return (source for part in parts(step) for source in part.inputs if source.name)
+    return (s for inner in written_in(step) for s in inner.inputs if s.name)
+
+
+def chain(total: Step) -> list[Step]:
+    """The values that lead up to a sum, each the one that the next is added into."""
+    found = [total]
+    while isinstance(total, Sum) and total.into:
+        found.append(total := total.into)
+    return found[::-1]
 
 
 def ordered(
@@ -95,20 +117,20 @@ def ordered(
 ) -> Program:
     """The statements that `results` need, each after those that it reads."""
     inputs, results = tuple(inputs), tuple(results)
-    placed = dict.fromkeys(inputs)
+    placed: dict[Step, list[Step]] = {step: [] for step in inputs}
 
     def place(step: Step) -> None:
         if step not in placed:
-            for source in reads(step):
+            for source in (sources := list(reads(step))):
                 place(source)
-            placed[step] = None
+            placed[step] = sources
 
     for step in (*statements, *results):
         place(step)
     live = set(results)
     for step in reversed(placed):
         if step in live:
-            live.update(reads(step))
+            live.update(placed[step])
     live.difference_update(inputs)
     return Program(inputs, tuple(s for s in placed if s.name and s in live), results)
 
@@ -120,29 +142,7 @@ class Builder:
         self.stage = stage
         self.statements: list[Step] = []
 
-    def let(self, name: str, step: Step, serves: Iterable[Term] = ()) -> Step:
+    def let(self, name: Name | None, step: Step, serves: Iterable[Term] = ()) -> Step:
         named = replace(step, name=name, stage=self.stage, serves=tuple(serves))
         self.statements.append(named)
         return named
-
-
-def entry(variable: str, key: str) -> str:
-    """The name x["edge"], or x where there is no key."""
-    return f'{variable}["{key}"]' if key else variable
-
-
-def note(step: Step) -> str:
-    """Which ops a statement serves, and for a multiply which weights it reads."""
-    runs = [part for part in parts(step) if isinstance(part, Rows) and part.type.rows]
-    if runs:
-        return "; ".join(map(_rows_note, runs))
-    if step.serves:
-        return "for " + ", ".join(map(str, step.serves))
-    between = step.stage == "reduce" and isinstance(step, Reduce | Diagonal)
-    return "on the way to smaller ones" * between
-
-
-def _rows_note(rows: Rows) -> str:
-    where = rows.start if rows.stop - rows.start == 1 else f"{rows.start}:{rows.stop}"
-    ops = ", ".join(term.op.name for term in rows.serves)
-    return f"{rows.serves[0].pair.parameter()}[{where}]: {ops}"

@@ -1,11 +1,10 @@
-"""Tensors as [cells, channels]: the spaces of their rows, and the steps between."""
+"""Tensors as [cells, channels]: the spaces of their rows, and the maps between."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from ..core import Labels, TensorSpec
 from ..core.signature import Sets
-from .steps import Biases, Step, Type
 
 
 @dataclass(frozen=True)
@@ -53,72 +52,7 @@ class Map:
     def larger(self) -> Space:
         return max(self.source, self.target, key=lambda space: len(space.sets))
 
-
-@dataclass(frozen=True, eq=False)
-class Along(Step):
-    map: Map
-
-
-class Gather(Along):
-    """Each cell of the source reads its image: a diagonal, permutation or repeat."""
-
-    def _type(self, *types: Type) -> Type:
-        return replace(types[0], sets=self.map.source.sets)
-
-
-class Scatter(Along):
-    """The adjoint of Gather. In a layer it writes to a diagonal."""
-
-    def _type(self, *types: Type) -> Type:
-        return replace(types[0], sets=self.map.target.sets)
-
-
-class Pool(Scatter):
-    """A Scatter with the layer's aggregation in place of the sum."""
-
-
-@dataclass(frozen=True, eq=False)
-class BiasesAlong(Biases, Along):
-    """The biases on each cell of the source."""
-
-
-class ForEachSample(Step):
-    """A row for each sample, of a value that has no batch."""
-
-    def _type(self, *types: Type) -> Type:
-        return replace(types[0], batched=True)
-
-
-class Mean(Step):
-    """The elementwise mean of its inputs."""
-
-
-@dataclass(frozen=True, eq=False)
-class Together(Step):
-    """Steps along several maps, in one pass over the full-size tensor."""
-
-    maps: tuple[Map, ...]
-
-
-class Collect(Together):
-    """The pools and diagonals of its input, which each Part picks one of."""
-
-
-@dataclass(frozen=True, eq=False)
-class Part(Step):
-    index: int
-    sets: Sets
-
-    def _type(self, *types: Type) -> Type:
-        return replace(types[0], sets=self.sets)
-
-
-class Spread(Together):
-    """The sum of its inputs, each repeated or put on a diagonal."""
-
-    def _type(self, *types: Type) -> Type:
-        return replace(types[0], sets=self.maps[0].larger.sets)
-
-
-class AddProducts(Together):
-    """y plus a Gather of x times each matrix, where the inputs are y, x, *matrices."""
+    @property
+    def order(self) -> tuple[int, ...]:
+        """A sort key that inputs and outputs share, and with it their index tensors."""
+        return len(self.source.sets), *self.axes

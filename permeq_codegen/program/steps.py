@@ -1,272 +1,225 @@
-"""The kinds of step. A step is the value that it makes from its `inputs`.
+"""The values of a program. Nearly every one is a Sum of indexed updates.
 
-Axes count the entity axes only, from 0. The batch comes before them, and the
-channels after.
+An update is `target[indices] += product of factor[indices]`, summed over each variable
+that the target lacks. The batch is one more variable, of every value that has a batch.
+So is a parameter's row, wherever no Part picks rows.
 """
 
+from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple, Self
 
 from ..core import Labels, Op, Pair, TensorSpec, Term
 from ..core.signature import Sets
+from ..spec.layer import Layout
+from .spaces import Space
 
 Stage = Literal["prepare", "enter", "reduce", "mix", "broadcast", "leave", "finish"]
+Variables = tuple[int, ...]
 
 SCHEDULE: tuple[Stage, ...] = ("enter", "reduce", "mix", "broadcast", "leave")
 """The stages that are multilinear, in the diagram basis, with the channels last."""
 
 
-@dataclass(frozen=True)
-class Type:
-    """[*batch, an axis for each of `sets`, channels], or a matrix [rows, channels].
+class Name(NamedTuple):
+    """A hint for printing: a variable, or the entry `key` of the dict in it."""
 
-    `rows` and `channels` name the widths that lie side by side, such as "in_edge".
-    A parameter holds `count` values along a first axis, after the batch if any.
+    variable: str
+    key: str = ""
+
+    def __str__(self) -> str:
+        return f'{self.variable}["{self.key}"]' if self.key else self.variable
+
+
+class Width(NamedTuple):
+    """The channel count of a tensor of the signature."""
+
+    side: Literal["in", "out"]
+    tensor: str = ""
+
+
+class Type(NamedTuple):
+    """[*batch, rows, an axis for each of `sets`, a channel axis or a matrix's two].
+
+    A channel axis holds one Width, or several side by side.
     """
 
     sets: Sets = ()
-    channels: tuple[str, ...] = ()
-    rows: tuple[str, ...] = ()
+    channels: tuple[tuple[Width, ...], ...] = ()
     batched: bool = True
-    count: int | None = None
+    rows: int | None = None
+    storage: Layout | Space = "channels-last"
+
+    @property
+    def is_matrix(self) -> bool:
+        return len(self.channels) == 2
+
+    @property
+    def axes(self) -> Variables:
+        return tuple(range(len(self.sets)))
+
+
+class Part(NamedTuple):
+    """The rows start:stop of a parameter, joined along its first channel axis.
+
+    Of a value without rows, it is those widths of that axis. A weight's part knows
+    its ops, and a key to print.
+    """
+
+    start: int
+    stop: int
+    terms: tuple[Term, ...] = ()
+    key: str = ""
+
+
+class Index(NamedTuple):
+    """A variable for each entity axis, and a letter for each channel axis."""
+
+    entities: Variables = ()
+    channels: str = "c"
+    part: Part | None = None
+
+    def renamed(self, names: Mapping[int, int]) -> "Index":
+        return self._replace(entities=tuple(names.get(v, v) for v in self.entities))
+
+
+class Factor(NamedTuple):
+    value: "Step"
+    at: Index
+
+    def renamed(self, names: Mapping[int, int]) -> "Factor":
+        return Factor(self.value, self.at.renamed(names))
+
+
+class Update(NamedTuple):
+    """target += the product of the factors, over `divisor` and the scales.
+
+    The layer's aggregation divides once for each index set in `scales`; "max" takes
+    maxima in place of the sums. A `masked` update skips cells with a padded entity.
+    """
+
+    target: Index
+    factors: tuple[Factor, ...]
+    scales: Sets = ()
+    masked: bool = False
+    divisor: int = 1
+
+    @property
+    def matrix(self) -> Factor | None:
+        return next((f for f in self.factors if f.value.type.is_matrix), None)
+
+    @property
+    def tensors(self) -> tuple[Factor, ...]:
+        return tuple(f for f in self.factors if not f.value.type.is_matrix)
+
+    @property
+    def variable_sets(self) -> dict[int, str]:
+        """The index set of each variable that is read."""
+        return {
+            variable: name
+            for value, at in self.factors
+            for variable, name in zip(at.entities, value.type.sets, strict=True)
+        }
+
+    @property
+    def summed(self) -> Variables:
+        return tuple(v for v in self.variable_sets if v not in self.target.entities)
+
+    def renamed(self, names: Mapping[int, int]) -> "Update":
+        factors = tuple(factor.renamed(names) for factor in self.factors)
+        return self._replace(target=self.target.renamed(names), factors=factors)
+
+    def adjoints(self, gradient: "Step") -> Iterator[tuple["Step", "Update"]]:
+        """What each factor's gradient gets: it changes places with the target."""
+        for place, (value, at) in enumerate(self.factors):
+            others = self.factors[:place] + self.factors[place + 1 :]
+            factors = Factor(gradient, self.target), *others
+            yield value, self._replace(target=at, factors=factors)
 
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """One with a `name` is a statement. Others are written where they are used."""
+    """A value. One with a `name` is a statement; others are written where used."""
 
-    inputs: tuple["Step", ...]
+    type: Type
     _: KW_ONLY
-    name: str = ""
+    arguments: tuple["Step", ...] = ()
+    name: Name | None = None
     stage: Stage = "prepare"
     serves: tuple[Term, ...] = ()
 
     @cached_property
-    def type(self) -> Type:
-        return self._type(*(step.type for step in self.inputs))
+    def inputs(self) -> tuple["Step", ...]:
+        return self.arguments
 
-    def _type(self, *types: Type) -> Type:
-        return types[0]
+    def reading(self, new: Mapping["Step", "Step"]) -> Self:
+        """The same step, with new values in the place of those that it reads."""
+        return replace(self, arguments=tuple(new.get(s, s) for s in self.arguments))
 
     @property
-    def variable(self) -> str:
-        """Its name, or that of the dict which holds it: x for x["edge"]."""
-        return self.name.partition("[")[0]
+    def whole(self) -> Factor:
+        return Factor(self, Index(self.type.axes, "cd"[: len(self.type.channels)]))
+
+    @property
+    def copy(self) -> Update:
+        """The update that adds this value, cell for cell."""
+        return Update(self.whole.at, (self.whole,))
 
 
 @dataclass(frozen=True, eq=False)
+class Sum(Step):
+    """`into`, or else 0, plus the updates. `in_place` overwrites the first input."""
+
+    updates: tuple[Update, ...]
+    into: Step | None = None
+    in_place: bool = False
+
+    @cached_property
+    def inputs(self) -> tuple[Step, ...]:
+        values = (factor.value for update in self.updates for factor in update.factors)
+        return tuple(dict.fromkeys([self.into, *values] if self.into else values))
+
+    def reading(self, new: Mapping[Step, Step]) -> Self:
+        updates = tuple(
+            u._replace(factors=tuple(Factor(new.get(v, v), at) for v, at in u.factors))
+            for u in self.updates
+        )
+        into = self.into and new.get(self.into, self.into)
+        return replace(self, updates=updates, into=into)
+
+    @property
+    def is_concatenation(self) -> bool:
+        return self.updates[0].target.part is not None
+
+
+def only_update(step: Step) -> Update | None:
+    """The update that alone makes a step, if there is one."""
+    alone = isinstance(step, Sum) and not step.into and len(step.updates) == 1
+    return step.updates[0] if alone and isinstance(step, Sum) else None
+
+
+def masked(value: Step) -> Sum:
+    return Sum(value.type, (value.copy._replace(masked=True),))
+
+
 class Input(Step):
-    declared: Type
-
-    def _type(self, *types: Type) -> Type:
-        return self.declared
+    pass
 
 
 @dataclass(frozen=True, eq=False)
-class Parameter(Input):
+class Parameter(Step):
     """The state dict's entry `key`. An optional one that is absent counts as 0."""
 
     key: str
     optional: bool = False
 
 
-# Steps on cells, in pairs of adjoints.
-
-
-@dataclass(frozen=True, eq=False)
-class _OnDiagonal(Step):
-    labels: Labels  # for each axis of the larger tensor, its axis in the smaller
-
-    @property
-    def axes(self) -> tuple[int, ...]:
-        """The axes of the larger tensor that are tied to another."""
-        return tuple(i for i, v in enumerate(self.labels) if self.labels.count(v) > 1)
-
-
-class Diagonal(_OnDiagonal):
-    def _type(self, *types: Type) -> Type:
-        sets = dict(zip(self.labels, types[0].sets, strict=True))
-        return replace(types[0], sets=tuple(sets.values()))
-
-
-class Embed(_OnDiagonal):
-    """Its input on a diagonal, with 0 elsewhere."""
-
-    def _type(self, *types: Type) -> Type:
-        return replace(types[0], sets=tuple(types[0].sets[v] for v in self.labels))
-
-
-@dataclass(frozen=True, eq=False)
-class Reduce(Step):
-    """The plain sum over `axes`, or if `pooled` the layer's aggregation."""
-
-    axes: tuple[int, ...]
-    pooled: bool = False
-
-    @property
-    def sets(self) -> Sets:
-        return tuple(self.inputs[0].type.sets[axis] for axis in self.axes)
-
-    def _type(self, *types: Type) -> Type:
-        kept = (name for i, name in enumerate(types[0].sets) if i not in self.axes)
-        return replace(types[0], sets=tuple(kept))
-
-
-@dataclass(frozen=True, eq=False)
-class Repeat(Step):
-    """Its input, constant along the new `axes` of the result, which are over `sets`."""
-
-    axes: tuple[int, ...]
-    sets: Sets
-
-    def _type(self, *types: Type) -> Type:
-        sets = list(types[0].sets)
-        for axis, name in zip(self.axes, self.sets, strict=True):
-            sets.insert(axis, name)
-        return replace(types[0], sets=tuple(sets))
-
-
-@dataclass(frozen=True, eq=False)
-class Scale(Step):
-    """Divides as the aggregation divides a sum over each of `sets`."""
-
-    sets: Sets
-
-
-@dataclass(frozen=True, eq=False)
-class Permute(Step):
-    """Axis i of the result is axis order[i] of the input."""
-
-    order: Labels
-
-    def _type(self, *types: Type) -> Type:
-        return replace(types[0], sets=tuple(types[0].sets[i] for i in self.order))
-
-
-class Mask(Step):
-    """0 in each cell that has a padded entity among its indices."""
-
-
-class Concat(Step):
-    """Tensors side by side along their channels, or matrices along their rows."""
-
-    def _type(self, *types: Type) -> Type:
-        if types[0].rows:
-            return replace(types[0], rows=sum((t.rows for t in types), ()))
-        return replace(types[0], channels=sum((t.channels for t in types), ()))
-
-
-@dataclass(frozen=True, eq=False)
-class Slice(Step):
-    """The widths start:stop, of those that a Concat would put side by side."""
-
-    start: int
-    stop: int
-
-    def _type(self, *types: Type) -> Type:
-        if types[0].rows:
-            return replace(types[0], rows=types[0].rows[self.start : self.stop])
-        return replace(types[0], channels=types[0].channels[self.start : self.stop])
-
-
-@dataclass(frozen=True, eq=False)
-class Add(Step):
-    """The sum of two values of one shape, of which one may lack the batch."""
-
-    in_place: bool = False
-
-    def _type(self, *types: Type) -> Type:
-        return replace(types[0], batched=types[0].batched or types[1].batched)
-
-
-class Total(Step):
-    """The sum over the batch."""
-
-    def _type(self, *types: Type) -> Type:
-        return replace(types[0], batched=False)
-
-
-# Steps with parameters.
-
-
-@dataclass(frozen=True, eq=False)
-class Rows(Step):
-    """A parameter's entries start:stop, joined as by Concat. `key` names the run."""
-
-    start: int
-    stop: int
-    key: str = ""
-
-    def _type(self, *types: Type) -> Type:
-        own, count = replace(types[0], count=None), self.stop - self.start
-        if own.rows:
-            return replace(own, rows=own.rows * count)
-        return replace(own, channels=own.channels * count)
-
-
-@dataclass(frozen=True, eq=False)
-class Place(Step):
-    """The adjoint of Rows: a value of the type `whole` that is 0 elsewhere."""
-
-    start: int
-    stop: int
-    whole: Type
-
-    def _type(self, *types: Type) -> Type:
-        return self.whole
-
-
-@dataclass(frozen=True, eq=False)
-class Matmul(Step):
-    """Each cell's channels times a matrix."""
-
-    transposed: bool = False
-
-    def _type(self, *types: Type) -> Type:
-        cells, matrix = types
-        return replace(
-            cells, channels=matrix.rows if self.transposed else matrix.channels
-        )
-
-
-class Gram(Step):
-    """The outer product of two tensors' channels, summed over cells and the batch."""
-
-    def _type(self, *types: Type) -> Type:
-        return Type((), types[1].channels, types[0].channels, batched=False)
-
-
-class Multiply(Step):
-    """The elementwise product of two values of one shape."""
-
-
-# Steps outside the schedule.
-
-
-@dataclass(frozen=True, eq=False)
-class MoveChannels(Step):
-    """Moves the channels to before the entity axes, or back."""
-
-    to_first: bool
-
-
-class Symmetrise(Step):
-    """The mean over the permutations of axes of the same set."""
-
-
-class Factors(Step):
-    """The weight that in_scale, in_mix, out_scale and out_mix stand for."""
-
-    def _type(self, *types: Type) -> Type:
-        return replace(types[1], count=types[0].count)
+# What is not multilinear, or has too many updates to list.
 
 
 class Growth(Step):
-    """(n / typical_n) ** exponent, for each sample of the second input."""
-
-    def _type(self, *types: Type) -> Type:
-        return replace(types[0], batched=True)
+    """(n / typical_n) ** exponent, for each sample of the second argument."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -277,22 +230,30 @@ class Biases(Step):
     patterns: tuple[Labels, ...]
     distinct: bool
 
-    def _type(self, *types: Type) -> Type:
-        return replace(types[0], sets=self.target.sets, count=None)
+
+@dataclass(frozen=True, eq=False)
+class Expand(Step):
+    """The parameter `key` of orbit `ops`, as one of `free` ops with the same effect.
+
+    Biases count as ops from order 0. A second argument gives the Powers.
+    """
+
+    key: str
+    pair: Pair
+    ops: tuple[Op, ...]
+    free: tuple[Op, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Powers(Step):
-    """The highest power of each set's 1 / n in the expanded weights of an output.
+    """The highest power of each set's 1 / n in the expanded weights of `target`.
 
-    Where a sample has its own n, each power gets output channels of its own: Widen
+    Where each sample has its own n, each power gets separate output channels: Widen
     makes room for them, and Fold combines them.
     """
 
+    target: TensorSpec
     degrees: tuple[tuple[str, int], ...]
-
-    def _type(self, *types: Type) -> Type:
-        return Type()
 
 
 class Widen(Step):
@@ -301,19 +262,3 @@ class Widen(Step):
 
 class Fold(Step):
     """The output as the polynomial that its Powers describe."""
-
-
-@dataclass(frozen=True, eq=False)
-class Expand(Step):
-    """The parameter `key` of orbit `ops`, as one of `free` ops with the same effect.
-
-    Biases count as ops from order 0. A second input gives the Powers.
-    """
-
-    key: str
-    pair: Pair
-    ops: tuple[Op, ...]
-    free: tuple[Op, ...]
-
-    def _type(self, *types: Type) -> Type:
-        return replace(types[0], count=len(self.free))

@@ -1,46 +1,19 @@
-"""The pass behind --storage: each step on axes becomes one along a map of cells.
+"""The passes behind --storage, where every tensor is [cells, channels].
 
-A sum or diagonal of an input lives on the cells that the input gives it. All else is
-computed on the cells that its user needs, and a gather looks the one up for the other.
+Each value's type gets the space of its rows. A sum or diagonal of an input lives on the
+cells that the input gives it. All else is computed on the cells that its user needs.
 """
 
 from collections import defaultdict
 from dataclasses import replace
 from typing import Literal
 
-from ..core import Labels, Signature, TensorSpec
-from ..core.signature import Sets
-from .program import Program, ordered
-from .spaces import (
-    BiasesAlong,
-    Derived,
-    ForEachSample,
-    Gather,
-    Listed,
-    Map,
-    Mean,
-    Pool,
-    Scatter,
-    Space,
-)
+from ..core import Signature, TensorSpec
+from .moves import moves
+from .program import Program, chain, ordered
+from .spaces import Derived, Listed, Map, Space
 from .stages import input_name, output_name, whole
-from .steps import (
-    Add,
-    Biases,
-    Diagonal,
-    Embed,
-    Mask,
-    Matmul,
-    Multiply,
-    Permute,
-    Reduce,
-    Repeat,
-    Rows,
-    Step,
-    Symmetrise,
-)
-
-_SAMPLES = Space(())
+from .steps import Biases, Factor, Fold, Step, Sum, Update, Variables, only_update
 
 
 def tensor_space(
@@ -52,10 +25,34 @@ def tensor_space(
     return Listed(tensor.sets, name, side=side, tensor=tensor)
 
 
+def space_of(step: Step) -> Space:
+    storage = step.type.storage
+    return storage if isinstance(storage, Space) else Space(step.type.sets)
+
+
+def is_gather(source: Variables, target: Variables) -> bool:
+    """Whether each cell of the target reads one of the source. If not, it scatters."""
+    return len(set(target)) == len(target) and set(source) <= set(target)
+
+
+def map_of(step: Step, update: Update) -> Map:
+    """The map that the update's first factor moves along."""
+    value, at = update.factors[0]
+    source, target = at.entities, update.target.entities
+    read, written = space_of(value), space_of(step).rows
+    if is_gather(source, target):
+        return Map(written, read.rows, tuple(map(target.index, source)))
+    if not is_gather(target, source):
+        raise TypeError("cells move by one gather or one scatter, not by both")
+    # A mean needs to know how many stored cells lie behind each row that it reads.
+    read = read if update.summed else read.rows
+    return Map(read, written, tuple(map(source.index, target)))
+
+
 def stored_as_cells(program: Program, signature: Signature, sparse: bool) -> Program:
     cells = _Cells()
     for x, tensor in zip(program.inputs, signature.inputs, strict=True):
-        cells.homes[x] = tensor_space(tensor, "inputs", sparse)
+        cells.homes[x] = _stored(x, tensor_space(tensor, "inputs", sparse))
     for step in program.steps:
         cells.find_home(step)
     results = [
@@ -63,133 +60,142 @@ def stored_as_cells(program: Program, signature: Signature, sparse: bool) -> Pro
         for y, tensor in zip(program.results, signature.outputs, strict=True)
     ]
     statements = (
-        new for old in program.statements for new in cells.made[old].values() or [old]
+        new
+        for old in program.statements
+        for new in cells.made[old].values() or [cells.homes.get(old, old)]
     )
-    return ordered(program.inputs, statements, results)
+    return ordered(map(cells.homes.__getitem__, program.inputs), statements, results)
+
+
+def _stored(step: Step, space: Space) -> Step:
+    return replace(step, type=step.type._replace(storage=space))
 
 
 class _Cells:
     def __init__(self) -> None:
-        self.homes: dict[Step, Space] = {}
+        self.homes: dict[Step, Step] = {}  # what is stored in one way for all users
         self.made: dict[Step, dict[Space, Step]] = defaultdict(dict)
 
     def find_home(self, step: Step) -> None:
-        """The inputs, and their sums and diagonals, have cells of their own."""
-        large = self.homes.get(step.inputs[0]) if step.inputs else None
-        if large and isinstance(step, Diagonal | Reduce):
-            self.homes[step] = _smaller(large, step, step)
-        elif large and isinstance(step, Mask | Multiply):
-            self.homes[step] = large
+        if step.type.rows is not None or step.type.is_matrix or not step.type.channels:
+            self.homes[step] = step.reading(self.homes)
+        elif (update := only_update(step)) and not update.matrix:
+            value, at = update.factors[0]
+            if value in self.homes and value.type.rows is None:
+                large, small = at.entities, update.target.entities
+                if {move.kind for move in moves(large, small)} <= {"diagonal", "sum"}:
+                    space = _smaller(space_of(self.homes[value]), large, small, step)
+                    self.homes[step] = _stored(step.reading(self.homes), space)
 
     def at(self, step: Step, space: Space) -> Step:
-        """The step's value, with a row for each cell of `space`."""
+        """The step's value at its home, or else with a row for each cell of `space`."""
         if step in self.homes:
-            return self._looked_up(step, space, _axes(space))
-        return self._made(step, space.rows)
-
-    def _made(self, step: Step, space: Space) -> Step:
-        sums = [step]  # a long sum is made from its first term on, not by recursion
-        while isinstance(sums[-1], Add) and space not in self.made[sums[-1]]:
-            sums.append(sums[-1].inputs[0])
-        for old in reversed(sums):
-            if space not in self.made[old]:
-                self.made[old][space] = self._named(self._new(old, space), old, space)
+            return self.homes[step]
+        if space not in self.made[step]:
+            for old in chain(step):  # from its first term on, not by recursion
+                if space not in self.made[old]:
+                    self.made[old][space] = self._new(old, space)
         return self.made[step][space]
 
-    def _named(self, new: Step, old: Step, space: Space) -> Step:
-        if new is old or not old.name:
-            return new
-        # A stack is shared by all its users only where it has every cell.
-        own = space.name and old.stage == "reduce" and old not in self.homes
-        name = f"{old.name}_at_{space.name}" if own else old.name
-        return replace(new, name=name, stage=old.stage, serves=old.serves)
-
     def _new(self, step: Step, space: Space) -> Step:
-        if not step.inputs or isinstance(step, Rows):
-            return step
-        x = step.inputs[0]
-        match step:
-            case Biases():
-                spread = Map(space, _SAMPLES, ())
-                return BiasesAlong(
-                    step.inputs, spread, step.target, step.patterns, step.distinct
-                )
-            case Diagonal():
-                diagonal = Map(space.rows, self.homes[x], step.labels)
-                return Gather((self._at_home(x),), diagonal)
-            case Reduce():
-                pooling = Map(self.homes[x], space.rows, _others(self.homes[x], step))
-                return Pool((self._at_home(x),), pooling)
-            case Repeat():
-                small = _smaller(space, step, x).rows
-                repeat = Map(space.rows, small, _others(space, step))
-                return Gather((self._batched(x, small),), repeat)
-            case Embed():
-                small = _smaller(space, step, x).rows
-                return Scatter((self.at(x, small),), Map(small, space, step.labels))
-            case Permute():
-                axes = tuple(map(step.order.index, _axes(space)))
-                return self._looked_up(x, space, axes)
-            case Matmul() if x in self.homes:
-                return self._looked_up(step, space, _axes(space))
-            case Matmul():
-                return replace(step, inputs=(self.at(x, space), step.inputs[1]))
-            case Mask():
-                return replace(step, inputs=(self._batched(x, space),))
-            case Symmetrise():
-                return self._symmetrised(x, space)
-        return replace(step, inputs=tuple(self.at(s, space) for s in step.inputs))
+        if isinstance(step, Biases | Fold):
+            new = {source: self.at(source, space) for source in step.inputs}
+            return _stored(step.reading(new), space)
+        if not isinstance(step, Sum):
+            raise TypeError(f"{type(step).__name__} cannot be stored as cells")
+        updates = tuple(
+            u._replace(factors=tuple(self._factor(f, u, space) for f in u.factors))
+            for u in step.updates
+        )
+        name = step.name
+        if name and space.name and step.stage == "reduce":
+            # A stack is shared by all its users only where it has every cell.
+            name = name._replace(variable=f"{name.variable}_at_{space.name}")
+        into = step.into and self.at(step.into, space)
+        return _stored(replace(step, updates=updates, into=into, name=name), space)
 
-    def _at_home(self, step: Step) -> Step:
-        return self._made(step, self.homes[step])
-
-    def _looked_up(self, step: Step, space: Space, axes: Labels) -> Step:
-        """A value with cells of its own, or a product of one, at other cells."""
-        if isinstance(step, Matmul):
-            home = self.homes[step.inputs[0]]
-            value: Step = Matmul((self._at_home(step.inputs[0]), step.inputs[1]))
-        else:
-            home, value = self.homes[step], self._at_home(step)
-        if (home.rows, axes) == (space.rows, _axes(space)):
-            return value
-        return Gather((value,), Map(space.rows, home.rows, axes))
-
-    def _batched(self, step: Step, space: Space) -> Step:
-        value = self.at(step, space)
-        return value if value.type.batched or space.sets else ForEachSample((value,))
-
-    def _symmetrised(self, step: Step, space: Space) -> Step:
-        """Each axis in turn is averaged with the earlier ones of its index set."""
-        closed = space
-        if space.name:
-            name = f"{space.name}_mirrored"
-            closed = Derived(space.sets, name, how="with_mirror_images", of=space)
-        y = self.at(step, closed)
-        for axis, name in enumerate(space.sets):
-            swaps = [
-                tuple({other: axis, axis: other}.get(i, i) for i in _axes(space))
-                for other in range(axis)
-                if space.sets[other] == name
-            ]
-            if swaps:
-                images = (Gather((y,), Map(closed, closed, swap)) for swap in swaps)
-                y = Mean((y, *images), name=step.name, stage="finish")
-        return y if closed == space else Gather((y,), Map(space, closed, _axes(space)))
+    def _factor(self, factor: Factor, update: Update, space: Space) -> Factor:
+        value, at = factor
+        if value in self.homes:
+            return Factor(self.homes[value], at)
+        if update.divisor > 1 and space.name:  # a mean of mirror images
+            if not (isinstance(space, Derived) and space.how == "with_mirror_images"):
+                name = f"{space.name}_mirrored"
+                space = Derived(space.sets, name, how="with_mirror_images", of=space)
+        elif len(at.entities) < len(space.sets):
+            space = _smaller(space, update.target.entities, at.entities, value).rows
+        return Factor(self.at(value, space), at)
 
 
-def _smaller(large: Space, step: Diagonal | Embed | Reduce | Repeat, of: Step) -> Space:
-    """The space of `of`, which is the smaller of the tensors that `step` links."""
-    sets: Sets = of.type.sets
-    if not sets or not large.name:
+def _smaller(space: Space, large: Variables, small: Variables, of: Step) -> Space:
+    """The space of the value `of`, which is a sum or a diagonal of `space`."""
+    sets, name = of.type.sets, str(of.name)
+    if large == small:
+        return space
+    if not sets or not space.name:
         return Space(sets)
-    if isinstance(step, Diagonal | Embed):
-        return Derived(sets, of.name, how="on_diagonal", of=large, axes=step.axes)
-    return Derived(sets, of.name, how="projected", of=large, axes=_others(large, step))
+    (move,) = moves(large, small)
+    if move.kind == "diagonal":
+        return Derived(sets, name, how="on_diagonal", of=space, axes=move.axes)
+    kept = tuple(map(large.index, small))
+    return Derived(sets, name, how="projected", of=space, axes=kept)
 
 
-def _axes(space: Space) -> Labels:
-    return tuple(range(len(space.sets)))
+def written_once(schedule: Program) -> Program:
+    """Each output's small terms as one sum, with its multiplies added in place.
+
+    Otherwise each term would be a full-size tensor.
+    """
+    totals = {y.inputs[0] for y in schedule.results if len(y.type.sets) > 1}
+
+    def rule(step: Sum, original: Sum) -> Step:
+        if original not in totals:
+            return step
+        small, others = [], []
+        multiplies: dict[Step, list[Update]] = defaultdict(list)
+        for term in chain(step):
+            for update in term.updates if isinstance(term, Sum) else [term.copy]:
+                x = update.factors[0].value
+                if update.matrix:
+                    multiplies[x].append(update)
+                elif len(x.type.sets) < len(step.type.sets):
+                    small.append(update)
+                else:
+                    others.append(update)
+        if not small:
+            return step
+
+        def added(updates: list[Update], into: Step | None = None) -> Sum:
+            updates.sort(key=lambda update: map_of(step, update).order)
+            return replace(step, updates=tuple(updates), into=into, in_place=False)
+
+        y = added(small)
+        for updates in multiplies.values():
+            y = replace(added(updates, y), in_place=True)
+        return added(others, y) if others else y
+
+    return schedule.with_sums(rule)
 
 
-def _others(space: Space, step: Reduce | Repeat) -> Labels:
-    return tuple(axis for axis in _axes(space) if axis not in step.axes)
+def read_once(schedule: Program) -> dict[Step, list[Sum]]:
+    """For each sum or diagonal of an input: all that can share its pass over the input.
+
+    Otherwise each would have a full-size gradient.
+    """
+    groups: dict[Step, list[Sum]] = defaultdict(list)
+    for step in schedule.of_kind(Sum):
+        x = step.inputs[0]
+        if x.stage == "enter" and len(x.type.sets) > max(1, len(step.type.sets)):
+            groups[x].append(step)
+    return {step: group for group in groups.values() if group[1:] for step in group}
+
+
+def maps_in(program: Program) -> list[Map]:
+    """Every map that the program's cells move along."""
+    found = [Map(space_of(step), Space(()), ()) for step in program.of_kind(Biases)]
+    for step in program.of_kind(Sum):
+        for update in step.updates:
+            for factor in update.tensors:
+                if factor.value.type.sets or step.type.sets:
+                    found.append(map_of(step, update._replace(factors=(factor,))))
+    return list(dict.fromkeys(found))

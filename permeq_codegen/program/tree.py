@@ -24,9 +24,12 @@ class Link:
     axes: tuple[int, ...]
 
     @property
-    def labels(self) -> Labels:
-        """For a diagonal: each axis of the larger tensor, as one of the smaller."""
-        return merge(tuple(range(self.large.order)), *self.axes)
+    def variables(self) -> tuple[Labels, Labels]:
+        """Those that index the larger tensor, and the smaller."""
+        axes = tuple(range(self.large.order))
+        if self.kind == "sum":
+            return axes, tuple(axis for axis in axes if axis not in self.axes)
+        return merge(axes, *self.axes), axes[:-1]
 
 
 def link_tree(needed: Iterable[Pattern]) -> tuple[Link, ...]:

@@ -83,13 +83,8 @@ def _refusals(spec: LayerSpec) -> Iterator[str]:
             spec.native and not (ragged or selection.signature.products)
         )
         yield f"the C++ kernels go up to order {MAX_NATIVE_ORDER}{advice}"
-    sides = selection.signature.inputs, selection.signature.outputs
-    if spec.backend == "cpp" and any(side[0].name for side in sides):
-        yield f"{backend} takes one unnamed tensor and gives one, as in [n,m] -> [n]"
     if spec.backend == "cpp" and spec.layout != "channels-last":
         yield f"{backend} has the channels last. The weights are the same either way"
-    if spec.backend == "cpp" and selection.basis == "orbit":
-        yield f"{backend} needs --basis diagram: convert the weights with copy_weights"
     if spec.exponents and not selection.signature.is_plain:
         yield "--exponents needs one unnamed tensor a side, over one index set"
     if spec.exponents and selection.basis == "orbit":

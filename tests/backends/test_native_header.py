@@ -211,8 +211,6 @@ def test_names_that_only_resemble_the_librarys_are_taken(name):
 @pytest.mark.parametrize(
     "options, reason",
     [
-        ({"signature": "a[n], b[n]"}, "one unnamed tensor"),
-        ({"basis": "orbit"}, "copy_weights"),
         ({"layout": "channels-first"}, "channels last"),
         ({"storage": "packed"}, "dense tensors only"),
         ({"signature": "[n,n,n,n] -> []"}, "up to order 3"),

@@ -1,9 +1,10 @@
-"""Each kind of step as JAX on dense arrays."""
+"""Steps as JAX on dense arrays."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ...program import steps
-from ...program.steps import Step
+from ...program.moves import Move
+from ...program.steps import Part, Step, Type
 from ..python.arrays import ArrayPrinter, OpPrinter
 from ..python.expressions import Axes
 
@@ -16,8 +17,8 @@ class JaxAxes(Axes):
 
     def unsqueezed(self, tensor: str, axes: Iterable[int]) -> str:
         new = set(axes)
-        own = ("None" if axis in new else ":" for axis in range(min(new), self.order))
-        return f"{tensor}[..., {', '.join(own)}, :]"
+        cuts = ("None" if axis in new else ":" for axis in range(min(new), self.order))
+        return f"{tensor}[..., {', '.join(cuts)}, :]"
 
 
 class Dense(ArrayPrinter):
@@ -29,44 +30,39 @@ class Dense(ArrayPrinter):
     def indices(self, step: Step) -> str:
         return f"[{', '.join(map(self.size, step.type.sets))}]"
 
-    def emit_permute(self, step: steps.Permute) -> str:
-        return self.axes(step).permuted(self.value(step.inputs[0]), step.order)
+    def permute(self, code: str, move: Move, sets: Sequence[str]) -> str:
+        return self.axes(move.after).permuted(code, move.axes)
 
-    def emit_concat(self, step: steps.Concat) -> str:
-        axis = "" if step.type.rows else ", axis=-1"
-        return f"jnp.concatenate([{', '.join(map(self.value, step.inputs))}]{axis})"
+    def joined(self, parts: Sequence[str], by_rows: bool) -> str:
+        axis = "" if by_rows else ", axis=-1"
+        return f"jnp.concatenate([{', '.join(parts)}]{axis})"
 
-    def emit_movechannels(self, step: steps.MoveChannels) -> str:
-        first = -1 - len(step.type.sets)
-        source, target = (-1, first) if step.to_first else (first, -1)
-        return f"jnp.moveaxis({self.value(step.inputs[0])}, {source}, {target})"
+    def laid_out(self, code: str, kind: Type) -> str:
+        dims = [-1 - len(kind.sets), -1]
+        source, target = dims[::-1] if kind.storage == "channels-first" else dims
+        return f"jnp.moveaxis({code}, {source}, {target})"
 
-    def emit_matmul(self, step: steps.Matmul) -> str:
-        return self.call("cells._matmul", step, self.value(step.inputs[1]))
+    def matmul(self, code: str, matrix: str, transposed: bool) -> str:
+        return self.call("cells._matmul", code, matrix + ".T" * transposed)
 
     def emit_parameter(self, step: steps.Parameter) -> str:
         return f'params["{step.key}"]'
 
-    def emit_factors(self, step: steps.Factors) -> str:
-        in_scale = step.inputs[0]
-        assert isinstance(in_scale, steps.Parameter)
-        pair = in_scale.key.removeprefix("in_scale")
-        arguments = f'params, "{pair}"' if pair else "params"
-        return f"{self.helper('parameters._multiplied_out')}({arguments})"
+    def multiplied_out(self, pair: str) -> str:
+        suffix = [f'"{pair}"'] * bool(pair)
+        return self.call("parameters._multiplied_out", "params", *suffix)
 
-    def emit_rows(self, step: steps.Rows) -> str:
-        (source,) = step.inputs
-        name = self.operand(source)
-        if source.type.batched:
-            rows = f"{name}[..., {step.start}:{step.stop}, :]"
+    def rows(self, parameter: Step, part: Part) -> str:
+        name = self.value(parameter)
+        if parameter.type.batched:
+            rows = f"{name}[..., {part.start}:{part.stop}, :]"
             return f"{self.use('jax')}.lax.collapse({rows}, -2)"
-        if step.type.rows[1:]:  # all of a weight: its parts come from a Split
-            return f"jnp.concatenate({name})"
-        return f"{name}[{step.start}]"
+        return f"jnp.concatenate({name})"  # all of a weight: parts come from a Split
 
     def emit_growth(self, step: steps.Growth) -> str:
-        return self.call("entities._growth", step, self.index_set("n"), "typical_n")
+        n = self.index_set("n")
+        return self.call("entities._growth", step.inputs[0], n, "typical_n")
 
 
 class OneOp(OpPrinter, Dense):
-    """The steps of an op's function."""
+    """The moves of an op's function."""

@@ -30,9 +30,9 @@ class JaxParts(PythonParts):
         """Weights come first: they show the channel counts of absent biases."""
         shapes = {}
         for step in self.program.of_kind(Parameter):
-            own = step.type
-            rows = () if own.count is None else (own.count,)
-            shapes[step.key] = (*rows, *own.rows, *own.channels)
+            rows = () if step.type.rows is None else (step.type.rows,)
+            widths = ("_".join(filter(None, width)) for (width,) in step.type.channels)
+            shapes[step.key] = (*rows, *widths)
         return literal(shapes)
 
 

@@ -2,47 +2,68 @@
 
 import hashlib
 import re
-from dataclasses import replace
-from itertools import permutations
+from itertools import combinations
+from typing import Literal, NamedTuple
 
-from ...core import Term
+from ...core import TensorSpec, Term
 from ...core.listing import counted
 from ...errors import PermeqError
-from ...program.flattening import Flattened, flatten
-from ...program.flows import Cell, Flow, Role
+from ...program.fusion import fuse
 from ...program.lower import lower
+from ...program.steps import SCHEDULE, Expand, Fold, Step, Widen, Width
 from ...spec.layer import LayerSpec
 from ..python.op_functions import annotation
 from ..python.source import CLASS_SLOT, wrap
 from ..render import TEMPLATES, render
-from .kernels import kernels_source
+from .code import channels
+from .kernels import arguments, kernels_source
+from .parameters import Parameters
 from .runtime import runtime_source
 
 _DIGEST_SLOT = "_Digest_"
 
 
+class _Tensor(NamedTuple):
+    name: str
+    channels: str
+    shape: list[str]
+
+
 def header_source(spec: LayerSpec) -> str:
     selection, signature = spec.selection, spec.selection.signature
-    schedule = flatten(lower(spec).schedule)
-    images = _images(schedule) if selection.symmetric_output else []
-    if images[1:]:
-        schedule = _symmetrised(schedule, images)
-    includes, runtime = runtime_source("block.hpp")
+    program = lower(spec).rewritten(_for_one_sample)
+    fused = fuse(program.part([*SCHEDULE, "finish"]))
     sizes = {s: "n" if signature.is_plain else f"n_{s}" for s in signature.sets}
+    parameters = Parameters(program, sizes)
+    inputs, growth, weights, biases = arguments(fused)
+
+    def described(side: Literal["in", "out"], tensor: TensorSpec) -> _Tensor:
+        name = "_".join(filter(None, ["x" if side == "in" else "y", tensor.name]))
+        width = channels(Width(side, tensor.name))
+        return _Tensor(name, width, [*map(sizes.__getitem__, tensor.sets), width])
+
+    x = {
+        step: described("in", t)
+        for step, t in zip(program.inputs, signature.inputs, strict=True)
+    }
+    includes, runtime = runtime_source("block.hpp")
     text = render(
         "native/header.hpp.jinja",
         spec=spec,
         name=CLASS_SLOT,
         digest=_DIGEST_SLOT,
         summary=f"{signature}, with {counted(len(selection.terms), 'op')}",
-        sizes=sizes,
-        x=[sizes[name] for name in signature.inputs[0].sets],
-        y=[sizes[name] for name in signature.outputs[0].sets],
-        images=max(len(images), 1),
-        ops=[_op_function(term, sizes, spec.line_length) for term in selection.terms],
+        sizes=list(sizes.values()),
+        inputs=list(x.values()),
+        read=[x[step] for step in inputs],
+        outputs=[described("out", y) for y in signature.outputs],
+        parameters=parameters,
+        expands=bool(program.of_kind(Expand)),
+        vectors=[*growth, *weights, *biases],
+        ops=[_op_function(term, sizes, spec) for term in selection.terms],
         includes=includes,
         runtime=runtime,
-        kernels=kernels_source(schedule, signature.sets, backward=False),
+        kernels=kernels_source(fused, signature.sets, backward=False),
     )
     code = re.sub(r'//.*|#include.*|".*"', "", text)
     if spec.class_name in re.findall(r"\w+", code) or _is_reserved(spec.class_name):
@@ -61,30 +82,14 @@ def _is_reserved(name: str) -> bool:
     return re.fullmatch(f"({names}){variants}", name) is not None
 
 
-def _images(schedule: Flattened) -> list[tuple[int, ...]]:
-    sets = schedule.outputs[0].sets
-    orders = permutations(range(len(sets)))
-    return [order for order in orders if tuple(sets[i] for i in order) == sets]
+def _for_one_sample(step: Step, original: Step) -> Step:
+    """With one n, the weights can hold its powers themselves."""
+    return step.inputs[0] if isinstance(step, Widen | Fold) else step
 
 
-def _symmetrised(schedule: Flattened, images: list[tuple[int, ...]]) -> Flattened:
-    """y as the sum of its mirror images. The constructor divides the parameters."""
-    (y,) = schedule.outputs
-    own = replace(y, name="y_one_sided", role=Role.LOCAL)
-    flows = [
-        (
-            replace(flow, target=replace(flow.target, array=own))
-            if flow.target.array == y
-            else flow
-        )
-        for flow in schedule.flows
-    ]
-    flows += [Flow(y.whole, (Cell(own, order),)) for order in images]
-    return replace(schedule, flows=tuple(flows))
-
-
-def _op_function(term: Term, sizes: dict[str, str], width: int) -> str:
+def _op_function(term: Term, sizes: dict[str, str], spec: LayerSpec) -> str:
     """The op's update rule as it stands, with one loop for each variable."""
+    width, distinct = spec.line_length, spec.selection.basis == "orbit"
     size = {variable: sizes[name] for variable, name in term.variable_sets.items()}
 
     def cell(tensor: str, variables: tuple[int, ...]) -> str:
@@ -93,13 +98,16 @@ def _op_function(term: Term, sizes: dict[str, str], width: int) -> str:
             offset = f"({offset} * {size[v]} + i{v})" if offset else f"i{v}"
         return f"{tensor}[{offset} * Channels + c]" if offset else f"{tensor}[c]"
 
-    summary, *notes = annotation(term, False, width - 3)
+    summary, *notes = annotation(term, distinct, width - 3)
     comment = [f"// {line}".rstrip() for line in [*wrap(summary, width - 3), *notes]]
     unused = "[[maybe_unused]] "
     given = [f"{unused * (n not in size.values())}Index {n}" for n in sizes.values()]
     op = term.op
     count = " * ".join([*(size[v] for v in op.output_variables), "Channels"])
     loops = [f"for (Index i{v} = 0; i{v} < {size[v]}; i{v}++)" for v in sorted(size)]
+    if distinct and (groups := op.unequal(term.pair.sets)):
+        pairs = (pair for group in groups for pair in combinations(group, 2))
+        loops.append(f"if ({' && '.join(f'i{a} != i{b}' for a, b in pairs)})")
     loops.append("for (int c = 0; c < Channels; c++)")
     loops.append(
         f"{cell('y', op.output_variables)} += {cell('x', op.input_variables)};"

@@ -1,6 +1,6 @@
 """--native: the kernels as text in the layer's file, run in place of the schedule."""
 
-from ...program.flattening import flatten
+from ...program.fusion import fuse
 from ...program.lower import lower
 from ..python.library import text_block
 from ..python.tables import literal
@@ -19,7 +19,7 @@ class Native:
         layer, library = self.layer, self.layer.library
         signature, pairs = layer.signature, layer.selection.pairs
         # Whatever the storage, since the kernels do their own addressing.
-        schedule = flatten(lower(layer.spec).schedule)
+        schedule = fuse(lower(layer.spec).schedule)
         read = {pair.source for pair in pairs}
         tables = [
             list(signature.sets),

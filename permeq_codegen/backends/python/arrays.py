@@ -1,13 +1,17 @@
-"""The steps that read alike in every array library, given run-time helpers for it."""
+"""What reads alike in every array library, given run-time helpers for it."""
 
+from collections.abc import Sequence
 from itertools import groupby
 
 from ...core import Term, letters
+from ...core.signature import Sets
 from ...program import steps
-from ...program.steps import Step
+from ...program.moves import Move, embeddings
+from ...program.steps import Factor, Part, Step, Sum, Width
+from ..updates import tight
 from .expressions import Axes
 from .printer import Printer
-from .splitting import Pick, Split
+from .splitting import Split
 from .tables import assignment, literal, merge_steps
 
 _RUNS_WITHIN_THE_CALL = 3
@@ -29,92 +33,102 @@ class ArrayPrinter(Printer):
             return f"dict[str, {self.tensor_type()}]"
         return super().annotation(step)
 
-    def axes(self, step: Step) -> Axes:
-        return self.axes_type(len(step.type.sets), self.channels_last)
+    def axes(self, variables: Sequence[object]) -> Axes:
+        return self.axes_type(len(variables), self.channels_last)
 
     def size(self, name: str) -> str:
         return f"{self.index_set(name)}.size"
 
-    def call(self, helper: str, step: Step, *arguments: object) -> str:
-        """A helper from the run-time folder, on the step's first input."""
-        words = ", ".join([self.value(step.inputs[0]), *map(str, arguments)])
-        return f"{self.helper(helper)}({words})"
+    def call(self, helper: str, *arguments: object) -> str:
+        """A helper from the run-time folder. A step stands for its value."""
+        words = [self.value(a) if isinstance(a, Step) else str(a) for a in arguments]
+        return f"{self.helper(helper)}({', '.join(words)})"
 
     def helper(self, path: str) -> str:
         return self.use(f"{self.runtime}.{path}")
 
-    def indices(self, step: Step) -> str:
-        """Each axis's index, in a shape that broadcasts against the step's value."""
-        raise NotImplementedError
+    def index_sets(self, sets: Sequence[str]) -> str:
+        return f"[{', '.join(map(self.index_set, sets))}]"
 
-    # Cells.
+    # The moves.
 
-    def emit_diagonal(self, step: steps.Diagonal) -> str:
-        return self.call(
-            "cells._diagonal", step, self.axes(step.inputs[0]).dims(step.axes)
-        )
+    def diagonal(self, code: str, move: Move, sets: Sequence[str]) -> str:
+        for pair in reversed(list(embeddings(move.before))):
+            dims = self.axes(pair.after).dims(pair.axes)
+            code = self.call("cells._diagonal", code, dims)
+        return code
 
-    def emit_embed(self, step: steps.Embed) -> str:
-        return self.call("cells._to_diagonal", step, self.axes(step).dims(step.axes))
+    def embed(self, code: str, move: Move, sets: Sequence[str]) -> str:
+        dims = self.axes(move.after).dims(move.axes)
+        return self.call("cells._to_diagonal", code, dims)
 
-    def emit_reduce(self, step: steps.Reduce) -> str:
-        (x,) = step.inputs
-        if not step.pooled:
-            dims = self.axes(x).dims(step.axes)
-            return f"{self.operand(x)}.sum({f'({dims})' if step.axes[1:] else dims})"
-        code = self.value(x)
+    def sum(self, code: str, move: Move, sets: Sequence[str]) -> str:
+        dims = self.axes(move.before).dims(move.axes)
+        return f"{tight(code)}.sum({f'({dims})' if move.axes[1:] else dims})"
+
+    def pool(self, code: str, move: Move, sets: Sequence[str]) -> str:
         # From the left, which leaves the later dims unchanged.
-        for axis, name in zip(step.axes, step.sets, strict=True):
-            code = f"{self.index_set(name)}.pool({code}, {self.axes(x).dim(axis)})"
+        for axis, name in zip(move.axes, sets, strict=True):
+            dim = self.axes(move.before).dim(axis)
+            code = f"{self.index_set(name)}.pool({code}, {dim})"
         return code
 
-    def emit_repeat(self, step: steps.Repeat) -> str:
-        code = self.value(step.inputs[0])
-        from_the_right = zip(step.sets[::-1], step.axes[::-1], strict=True)
+    def repeat(self, code: str, move: Move, sets: Sequence[str]) -> str:
+        from_the_right = zip(sets[::-1], move.axes[::-1], strict=True)
         for name, run in groupby(from_the_right, key=lambda pair: pair[0]):
-            dims = self.axes(step).dims(sorted(axis for _, axis in run))
-            repeat = self.helper("cells._repeat")
-            code = f"{repeat}({code}, [{dims}], {self.size(name)})"
+            dims = self.axes(move.after).dims(sorted(axis for _, axis in run))
+            code = self.call("cells._repeat", code, f"[{dims}]", self.size(name))
         return code
 
-    def spread(self, step: Step) -> str:
-        if not isinstance(step, steps.Repeat) or step.name:
-            return super().spread(step)
-        small = self.operand(step.inputs[0])
-        if not step.type.batched and not step.inputs[0].type.sets:
-            return small
-        return self.axes(step).unsqueezed(small, step.axes)
+    def broadcast(self, code: str, move: Move, sets: Sequence[str]) -> str:
+        return self.axes(move.after).unsqueezed(tight(code), move.axes)
 
-    def emit_permute(self, step: steps.Permute) -> str:
-        return self.axes(step).permuted(self.operand(step.inputs[0]), step.order)
+    def permute(self, code: str, move: Move, sets: Sequence[str]) -> str:
+        return self.axes(move.after).permuted(tight(code), move.axes)
 
-    def emit_mask(self, step: steps.Mask) -> str:
-        if not step.type.sets:
-            return self.value(step.inputs[0])
-        sets = ", ".join(map(self.index_set, step.type.sets))
-        return self.call("entities._fill_padding", step, f"[{sets}]")
-
-    def emit_symmetrise(self, step: steps.Symmetrise) -> str:
-        code, sets = self.value(step.inputs[0]), step.type.sets
-        for name in dict.fromkeys(name for name in sets if sets.count(name) > 1):
-            dims = self.axes(step).dims(i for i, own in enumerate(sets) if own == name)
-            code = f"{self.helper('cells._symmetrise')}({code}, [{dims}])"
-        return code
+    def masked(self, code: str, sets: Sets) -> str:
+        if not sets:
+            return code
+        return self.call("entities._fill_padding", code, self.index_sets(sets))
 
     # Parameters.
 
-    def statement(self, step: Step) -> list[str]:
+    def emit_sum(self, step: Sum) -> str:
+        first = step.inputs[0]
+        if (
+            step.type.is_matrix
+            and isinstance(first, steps.Parameter)
+            and not first.name
+        ):
+            return self.multiplied_out(first.key.removeprefix("in_scale"))
+        return super().emit_sum(step)
+
+    def multiplied_out(self, pair: str) -> str:
+        """The factorized weight whose parameters' names end in `pair`."""
+        raise NotImplementedError
+
+    def part(self, factor: Factor) -> str:
+        value, part = factor.value, factor.at.part
+        assert part
+        if isinstance(value, Split):
+            return f'{value.name}["{part.key}"]'
+        if part.stop - part.start > 1 or value.type.batched:
+            return self.rows(value, part)
+        return f"{self.value(value)}[{part.start}]"
+
+    def rows(self, parameter: Step, part: Part) -> str:
+        """Several rows, side by side or one above the other."""
+        raise NotImplementedError
+
+    def assignments(self, step: Step) -> list[str]:
         if isinstance(step, Split) and len(step.runs) > _RUNS_WITHIN_THE_CALL:
             runs = assignment("runs = ", dict(step.runs), self.width - 4).splitlines()
-            split = self.call("parameters._split", step, "runs")
+            split = self.call("parameters._split", *step.inputs, "runs")
             return [*runs, f"{step.name} = {split}"]
-        return super().statement(step)
+        return super().assignments(step)
 
     def emit_split(self, step: Split) -> str:
-        return self.call("parameters._split", step, literal(dict(step.runs)))
-
-    def emit_pick(self, step: Pick) -> str:
-        return f'{step.inputs[0].name}["{step.key}"]'
+        return self.call("parameters._split", *step.inputs, literal(dict(step.runs)))
 
     def emit_biases(self, step: steps.Biases) -> str:
         sets = repeated(step.target.sets)
@@ -122,7 +136,11 @@ class ArrayPrinter(Printer):
         if step.patterns[2:] and step.patterns == step.target.biases():
             patterns = f"{self.use('common.patterns._patterns')}({sets})"
         arguments = [patterns, sets, self.indices(step), *["True"] * step.distinct]
-        return self.call("biases._on_cells", step, *arguments)
+        return self.call("biases._on_cells", *step.inputs, *arguments)
+
+    def indices(self, step: Step) -> str:
+        """Each axis's index, in a shape that broadcasts against the step's value."""
+        raise NotImplementedError
 
     # The orbit basis.
 
@@ -141,7 +159,7 @@ class ArrayPrinter(Printer):
     def emit_expand(self, step: steps.Expand) -> str:
         name = f"_{step.key}_basis"
         ops, free = (
-            [Term(step.pair, op).name for op in own] for own in (step.ops, step.free)
+            [Term(step.pair, op).name for op in each] for each in (step.ops, step.free)
         )
         start = f"{name} = {self.helper('orbit._BasisChange')}"
         table = assignment(start, (ops, free, merge_steps(step)), self.width)
@@ -150,33 +168,27 @@ class ArrayPrinter(Printer):
 
 
 class OpPrinter(ArrayPrinter):
-    """The steps of an op's function, which has plain sums and the file's layout."""
-
-    x = "x"
-
-    def value(self, step: Step) -> str:
-        return self.x if isinstance(step, steps.Input) else super().value(step)
+    """The moves of an op's function, which has plain sums and the file's layout."""
 
     def size(self, name: str) -> str:
         self.reads_sets = True
         return self.sets_name if self.signature.is_plain else f'sizes["{name}"]'
 
-    def emit_diagonal(self, step: steps.Diagonal) -> str:
+    def diagonal(self, code: str, move: Move, sets: Sequence[str]) -> str:
         channel = "z" if self.channels_last else ""
-        sides = letters(step.labels), letters(range(len(step.type.sets)))
-        equation = "->".join(f"...{side}{channel}" for side in sides)
-        x = self.value(step.inputs[0])
-        return f'{self.use(self.module)}.einsum("{equation}", {x})'
+        sides = (map(move.after.index, side) for side in (move.before, move.after))
+        equation = "->".join(f"...{letters(side)}{channel}" for side in sides)
+        return f'{self.use(self.module)}.einsum("{equation}", {code})'
 
-    def emit_reduce(self, step: steps.Reduce) -> str:
-        dims = self.axes(step.inputs[0]).dims(step.axes)
-        return self.call("cells._aggregate", step, f"[{dims}]", "reduce")
+    def sum(self, code: str, move: Move, sets: Sequence[str]) -> str:
+        dims = self.axes(move.before).dims(move.axes)
+        return self.call("cells._aggregate", code, f"[{dims}]", "reduce")
 
 
-def channel_count(width: str) -> str:
+def channel_count(width: Width) -> str:
     """The layer's attribute for a width of the program: in_channels["edge"]."""
-    side, _, name = width.partition("_")
-    return f'{side}_channels["{name}"]' if name else f"{side}_channels"
+    side, tensor = width
+    return f'{side}_channels["{tensor}"]' if tensor else f"{side}_channels"
 
 
 def repeated(sets: tuple[str, ...]) -> str:

@@ -2,10 +2,18 @@
 
 from ...core import Role, Term, describe
 from ...core.ops import variable_list
-from ...program.definition import op_program
+from ...program.moves import moves
 from .expressions import commented
 from .printer import Printer
 from .source import wrap
+
+_RESULTS = {
+    "diagonal": "diagonal",
+    "sum": "summed",
+    "permute": "permuted",
+    "repeat": "repeated",
+    "embed": "placed",
+}
 
 
 def annotation(term: Term, distinct: bool, width: int) -> list[str]:
@@ -37,12 +45,13 @@ def docstring(term: Term, distinct: bool, width: int) -> list[str]:
     return [*wrap(f'"""{summary}', width - 4), *rest, '"""']
 
 
-def op_body(term: Term, printer: Printer) -> list[str]:
-    """The diagram op, with the variables on the axes of each step's result."""
-    program, axes = op_program(term)
+def op_body(term: Term, printer: Printer, x: str) -> list[str]:
+    """The diagram op a move at a time, with the variables on each result's axes."""
+    route = list(moves(term.op.input_variables, term.op.output_variables))
     lines = []
-    for step, variables in zip(program.statements, axes, strict=True):
-        start = "return" if step in program.results else f"{step.name} ="
-        code = f"{start} {printer.expression(step)}"
-        lines += commented(code, f"[{variable_list(variables)}]", printer.width)
-    return lines or [f"return {printer.value(program.inputs[0])}"]
+    for move in route:
+        code = getattr(printer, move.kind)(x, move, move.sets(term.variable_sets))
+        x = _RESULTS[move.kind]
+        code = f"return {code}" if move is route[-1] else f"{x} = {code}"
+        lines += commented(code, f"[{variable_list(move.after)}]", printer.width)
+    return lines or [f"return {x}"]

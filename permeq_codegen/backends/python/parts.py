@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Literal
 
 from ...core import Pair, TensorSpec, Term
 from ...program.initialisation import initialisation
-from ...program.lower import MOST_BIASES_LISTED, lower, width
+from ...program.lower import MOST_BIASES_LISTED, lower
 from ...program.program import Program
-from ...program.steps import Parameter, Step
+from ...program.stacking import stacked
+from ...program.steps import Name, Parameter, Step, Width
 from ...spec.layer import LayerSpec
 from ..render import render
 from .arrays import ArrayPrinter, OpPrinter, channel_count, repeated
@@ -15,7 +17,7 @@ from .library import Library
 from .op_functions import docstring, op_body
 from .printer import function
 from .schedule import arguments
-from .tables import Name, assignment, literal
+from .tables import Code, assignment, literal
 
 
 class PythonParts:
@@ -45,7 +47,7 @@ class PythonParts:
 
     @cached_property
     def program(self) -> Program:
-        return lower(self.spec)
+        return stacked(lower(self.spec), self.signature)
 
     def printer(self, sets_name: str = "n") -> ArrayPrinter:
         width = self.spec.line_length
@@ -68,7 +70,7 @@ class PythonParts:
         return "\n".join(lines)
 
     def _ending(self, printer: ArrayPrinter, steps: Sequence[Step]) -> list[str]:
-        if steps[-1].name == "y":
+        if steps[-1].name == Name("y"):
             return [
                 *printer.statements(steps[:-1], ["y"]),
                 printer.returned(steps[-1:]),
@@ -119,16 +121,16 @@ class PythonParts:
         printer = self.op_printer_type(
             self.library, self.signature, self.spec.line_length
         )
-        printer.channels_last = not self.channels_first
+        printer.channels_last, x = not self.channels_first, "x"
         if self.signature.is_plain:
             printer.sets_name = f"x.shape[{-1 - printer.channels_last}]"
             if self.k1 > 1:
-                printer.x = f"{self.library.define('_square', self._square)}(x)"
+                x = f"{self.library.define('_square', self._square)}(x)"
             elif not self.k1 and term.op.broadcast:
                 size = printer.helper("cells._given_size")
                 printer.sets_name = f"{size}(n, mask)"
-            return op_body(term, printer)
-        body, source = op_body(term, printer), term.pair.source
+            return op_body(term, printer, x)
+        body, source = op_body(term, printer, x), term.pair.source
         new = [name for name in term.pair.orders if name not in source.sets]
         given = f'{{"{source.name}": x}}, mask, n' + f", {literal(new)}" * bool(new)
         return ["sizes = " * printer.reads_sets + f"_SIGNATURE.sizes({given})", *body]
@@ -149,7 +151,7 @@ class PythonParts:
 
     def function_table(self, name: str, terms: Sequence[Term], prefix: str = "") -> str:
         kind = self.library.use("collections.abc.Callable")
-        functions = {term.name: Name(prefix + term.function_name) for term in terms}
+        functions = {term.name: Code(prefix + term.function_name) for term in terms}
         return self.table(f"{name}: dict[str, {kind}[..., {self.array}]]", functions)
 
     @property
@@ -207,11 +209,10 @@ class PythonParts:
         counts = shared if self.prefix else {}
         shapes = {}
         for step in self.program.of_kind(Parameter):
-            own = step.type
-            rows = [counts.get(step.key, str(own.count))] * (own.count is not None)
-            shapes[step.key] = ", ".join(
-                [*rows, *map(channel_count, own.rows + own.channels)]
-            )
+            kind = step.type
+            rows = [counts.get(step.key, str(kind.rows))] * (kind.rows is not None)
+            widths = (channel_count(width) for (width,) in kind.channels)
+            shapes[step.key] = ", ".join([*rows, *widths])
         return shapes
 
     @property
@@ -221,8 +222,8 @@ class PythonParts:
             for pair, runs in initialisation(self.selection).items()
         }
 
-    def channels(self, side: str, tensor: TensorSpec) -> str:
-        return channel_count(*width(side, tensor))
+    def channels(self, side: Literal["in", "out"], tensor: TensorSpec) -> str:
+        return channel_count(Width(side, tensor.name))
 
     @property
     def only_set(self) -> str:

@@ -1,17 +1,16 @@
-"""Steps as Python. A back end adds one `emit_` method for each kind of step."""
+"""Steps as Python statements and functions."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ...core import Signature
-from ...program.program import note
-from ...program.steps import Add, Matmul, Multiply, Step
+from ...program.program import written_in
+from ...program.steps import Name, Part, Step, Sum, only_update
+from ..updates import UpdatePrinter
 from .expressions import commented
 from .library import Library
 
-_BINDING: dict[type[Step], int] = {Add: 0, Matmul: 1, Multiply: 1}
 
-
-class Printer:
+class Printer(UpdatePrinter):
     """`sets_name` is the variable that holds the index set, or a dict of several."""
 
     def __init__(
@@ -30,46 +29,26 @@ class Printer:
     def annotation(self, step: Step) -> str:
         """The type of the variable that holds `step`."""
         tensor = self.tensor_type()
-        return tensor if step.variable == step.name else f"dict[str, {tensor}]"
+        return f"dict[str, {tensor}]" if name_of(step).key else tensor
 
     def index_set(self, name: str) -> str:
         self.reads_sets = True
         several = len(self.signature.sets) > 1
         return f'{self.sets_name}["{name}"]' if several else self.sets_name
 
-    def expression(self, step: Step) -> str:
-        text: str = getattr(self, f"emit_{type(step).__name__.lower()}")(step)
-        return text
-
-    def value(self, step: Step) -> str:
-        return step.name or self.expression(step)
-
-    def operand(self, step: Step, binding: int = 2) -> str:
-        """A value in brackets, unless it binds this tightly. A method call is 2."""
-        loose = not step.name and _BINDING.get(type(step), 2) < binding
-        return f"({self.value(step)})" if loose else self.value(step)
-
-    def spread(self, step: Step) -> str:
-        """A second operand, which may have axes of size 1 in place of repeats."""
-        return self.operand(step, 1)
-
-    def emit_add(self, step: Add) -> str:
-        return f"{self.value(step.inputs[0])} + {self.spread(step.inputs[1])}"
-
-    def emit_multiply(self, step: Multiply) -> str:
-        return f"{self.operand(step.inputs[0])} * {self.spread(step.inputs[1])}"
-
-    def emit_matmul(self, step: Matmul) -> str:
-        return " @ ".join(map(self.operand, step.inputs)) + ".T" * step.transposed
-
     def statement(self, step: Step) -> list[str]:
-        if isinstance(step, Add) and step.in_place:
-            code = f"{step.name} += {self.spread(step.inputs[1])}"
-        elif (value := self.expression(step)) == step.name:
-            return []
-        else:
-            code = f"{step.name} = {value}"
-        return commented(code, text, self.width) if (text := note(step)) else [code]
+        *lines, code = self.assignments(step) or [""]
+        if code and (text := note(step)):
+            return [*lines, *commented(code, text, self.width)]
+        return [*lines, code] if code else []
+
+    def assignments(self, step: Step) -> list[str]:
+        if isinstance(step, Sum) and step.into and step.in_place:
+            lines = [f"{step.name} = {step.into.name}"] * (step.name != step.into.name)
+            addends = (self.update(step, u, is_addend=True) for u in step.updates)
+            return [*lines, *(f"{step.name} += {addend}" for addend in addends)]
+        value = self.expression(step)
+        return [f"{step.name} = {value}"] * (value != str(step.name))
 
     def statements(
         self, steps: Iterable[Step], known: Collection[str] = ()
@@ -77,20 +56,61 @@ class Printer:
         """A dict that is not a `known` variable is made before its first use."""
         known = set(known)
         for step in steps:
-            if step.variable != step.name and step.variable not in known:
+            variable, key = name_of(step)
+            if key and variable not in known:
                 # Inferred, that of the parameters would be too narrow.
                 kind = f": {self.annotation(step)}" * (step.stage == "prepare")
-                yield f"{step.variable}{kind} = {{}}"
-            known.add(step.variable)
+                yield f"{variable}{kind} = {{}}"
+            known.add(variable)
             yield from self.statement(step)
 
     def returned(self, results: Sequence[Step]) -> str:
         """The statement that makes and returns `results`: one tensor, or a dict."""
-        if results[0].variable == results[0].name:
+        if not name_of(results[0]).key:
             return f"return {self.expression(results[0])}"
-        keys = (step.name.partition("[")[2][:-1] for step in results)
-        items = map("{}: {}".format, keys, map(self.expression, results))
+        items = (f'"{name_of(y).key}": {self.expression(y)}' for y in results)
         return f"return {{{', '.join(items)}}}"
+
+
+def name_of(statement: Step) -> Name:
+    assert statement.name
+    return statement.name
+
+
+def variables(statements: Iterable[Step]) -> list[str]:
+    return list(dict.fromkeys(name_of(step).variable for step in statements))
+
+
+def weight_runs(steps: Iterable[Step]) -> dict[Step, list[Part]]:
+    """The rows that these steps read of each weight, those with one key as one part."""
+    found: dict[Step, dict[str, Part]] = {}
+    for step in steps:
+        for update in step.updates if isinstance(step, Sum) else ():
+            if (matrix := update.matrix) and (part := matrix.at.part) and part.terms:
+                runs = found.setdefault(matrix.value, {})
+                start, _, terms, key = runs.get(part.key, part._replace(terms=()))
+                runs[key] = Part(start, part.stop, terms + part.terms, key)
+    return {
+        weight: sorted(runs.values(), key=lambda part: part.start)
+        for weight, runs in found.items()
+    }
+
+
+def note(step: Step) -> str:
+    """Which ops a statement serves, and for a multiply which weights it reads."""
+    if runs := weight_runs(written_in(step)):
+        return "; ".join(_rows_note(run) for parts in runs.values() for run in parts)
+    if step.serves:
+        return "for " + ", ".join(map(str, step.serves))
+    update = only_update(step) if step.stage == "reduce" else None
+    shrinks = update and len(update.factors[0].at.entities) > len(step.type.sets)
+    return "on the way to smaller ones" if shrinks else ""
+
+
+def _rows_note(rows: Part) -> str:
+    where = f"{rows.start}:{rows.stop}" if rows.terms[1:] else rows.start
+    ops = ", ".join(term.op.name for term in rows.terms)
+    return f"{rows.terms[0].pair.parameter()}[{where}]: {ops}"
 
 
 def function(

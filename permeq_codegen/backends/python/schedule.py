@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import groupby
 
 from ...program.program import Program
-from ...program.steps import Stage, Step
-from .printer import Printer, function
+from ...program.steps import Name, Stage, Step, Sum
+from .printer import Printer, function, name_of, variables
 
 _STATEMENTS_IN_ONE_FUNCTION = 36
 _SUMMARY = (
@@ -38,7 +38,7 @@ y["aab_along_b"] is what gets added to the cells [a, a, b], for every b.
 
 def arguments(schedule: Program, sets_name: str) -> list[str]:
     """x, weight, bias, the index sets, and then any other input."""
-    names = list(_variables(schedule.inputs))
+    names = variables(schedule.inputs)
     return [*names[:3], sets_name, *names[3:]]
 
 
@@ -47,15 +47,18 @@ def schedule_source(schedule: Program, printer: Printer, prefix: str = "") -> st
     result = printer.annotation(schedule.results[0])
     long = len(schedule.statements) > _STATEMENTS_IN_ONE_FUNCTION
     if long:
-        schedule = schedule.rewritten(_in_a_dict)
-    own = [step for step in schedule.statements if step not in schedule.results]
-    types = {s.variable: printer.annotation(s) for s in (*schedule.inputs, *own)}
+        schedule = schedule.with_sums(_in_a_dict)
+    inner = [step for step in schedule.statements if step not in schedule.results]
+    types = {
+        name_of(step).variable: printer.annotation(step)
+        for step in (*schedule.inputs, *inner)
+    }
 
     def declared(names: Iterable[str]) -> list[str]:
         return [f"{name}: {types.get(name) or printer.sets_type()}" for name in names]
 
     body, functions = [_SUMMARY], []
-    for stage, steps in groupby(own, key=lambda step: step.stage):
+    for stage, steps in groupby(inner, key=lambda step: step.stage):
         if stage not in _STAGES:
             body += printer.statements(steps)
         elif not long:
@@ -63,7 +66,7 @@ def schedule_source(schedule: Program, printer: Printer, prefix: str = "") -> st
             body += printer.statements(steps)
         else:
             part, printer.reads_sets = schedule.part([stage]), False
-            given, made = _variables(part.inputs), _variables(part.results)
+            given, made = variables(part.inputs), variables(part.results)
             lines = [
                 *f'"""{_STAGES[stage][1]}"""'.splitlines(),
                 *_paragraphs(part, printer),
@@ -82,23 +85,19 @@ def schedule_source(schedule: Program, printer: Printer, prefix: str = "") -> st
     return "\n\n".join([first, *functions])
 
 
-def _variables(steps: Iterable[Step]) -> list[str]:
-    return list(dict.fromkeys(step.variable for step in steps))
-
-
-def _in_a_dict(step: Step, original: Step) -> Step:
+def _in_a_dict(step: Sum, original: Sum) -> Step:
     """Too many parts of y pass from stage to stage to give each a variable."""
-    if step.stage in ("mix", "broadcast") and step.name.partition("_")[0] == "y":
-        return replace(step, name=f'y["{step.name[2:] or "full"}"]')
+    if step.name and step.stage in ("mix", "broadcast"):
+        return replace(step, name=Name("y", step.name.variable[2:] or "full"))
     return step
 
 
 def _paragraphs(part: Program, printer: Printer) -> Iterator[str]:
     """A blank line wherever the order of the tensors changes."""
-    known = _variables(part.inputs)
+    known = variables(part.inputs)
     orders = groupby(part.statements, key=lambda step: len(step.type.sets))
     for number, (_, alike) in enumerate(orders):
         steps = list(alike)
         yield from [""] * (number > 0 and len(steps) > 2)
         yield from printer.statements(steps, known)
-        known += _variables(steps)
+        known += variables(steps)

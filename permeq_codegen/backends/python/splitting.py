@@ -1,10 +1,10 @@
 """The pass that reads each parameter with one call, as autograd needs for speed."""
 
 from dataclasses import dataclass, replace
-from functools import cache
 
 from ...program.program import Program
-from ...program.steps import Add, Rows, Step
+from ...program.steps import Name, Step, Sum
+from .printer import name_of, weight_runs
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,51 +14,44 @@ class Split(Step):
     runs: tuple[tuple[str, int], ...]
 
 
-class Pick(Rows):
-    """One matrix of a Split."""
-
-
 class Cast(Step):
-    """A bias in the dtype of the second input, which autocast may have lowered."""
+    """A bias in the dtype of the second argument, which autocast may have lowered."""
 
 
 def split_parameters(program: Program, cast_biases: bool = True) -> Program:
-    products = {
+    first_with = {
         step.type.channels: step
         for step in reversed((*program.inputs, *program.statements))
         if step.type.batched and step.stage in ("prepare", "mix")
     }
     new: dict[Step, Step] = {}
+    read: dict[Step, Step] = {}
+    for weight, runs in weight_runs(program.steps).items():
+        # Each slice gets a full-size gradient, which for two ops costs no more.
+        if runs[1:] and weight.type.rows != 2:
+            sizes = tuple((run.key, len(run.terms)) for run in runs)
+            split = Split(weight.type, sizes, arguments=(weight,), stage="enter")
+            read[weight] = replace(split, name=_short_name("w", weight))
 
-    @cache
-    def read(parameter: Step) -> Step:
-        key = parameter.name.partition('"')[2].removesuffix('"]')
-        name = "_".join(filter(None, [parameter.name[0], key]))
-        if not parameter.type.rows:
-            like = new[products[parameter.type.channels]]
-            return Cast((new[parameter], like), name=name, stage="broadcast")
-        rows = [step for step in program.users[parameter] if isinstance(step, Rows)]
-        runs = [(s.key, s.stop - s.start) for s in sorted(rows, key=lambda s: s.start)]
-        return Split((new[parameter],), tuple(runs), name=name, stage="enter")
+    def rule(step: Sum, original: Sum) -> Step:
+        for source in step.inputs:
+            if cast_biases and source not in read and _is_bias(source):
+                like = first_with[source.type.channels]
+                arguments = source, new.get(like, like)
+                cast = Cast(source.type, arguments=arguments, stage="broadcast")
+                read[source] = replace(cast, name=_short_name("b", source))
+        unchanged = read.keys().isdisjoint(step.inputs)
+        new[original] = step if unchanged else step.reading(read)
+        return new[original]
 
-    def rule(step: Step, original: Step) -> Step:
-        sources = original.inputs
-        reads_bias = "bias" in (source.variable for source in sources)
-        if cast_biases and reads_bias and isinstance(step, Rows | Add):
-            cast = (read(s) if s.variable == "bias" else new[s] for s in sources)
-            step = replace(step, inputs=tuple(cast))
-        elif isinstance(step, Rows) and _needs_split(sources[0], program):
-            split = (read(sources[0]),)
-            step = Pick(split, step.start, step.stop, step.key, serves=step.serves)
-        new[original] = step
-        return step
-
-    result = program.rewritten(rule)
+    result = program.with_sums(rule)
     first = sorted(result.statements, key=lambda step: step.stage != "enter")
     return replace(result, statements=tuple(first))
 
 
-def _needs_split(source: Step, program: Program) -> bool:
-    """Each slice gets a full-size gradient, which for two ops costs no more."""
-    several = len(program.users[source]) > 1 and source.type.count != 2
-    return bool(source.type.rows) and several
+def _is_bias(step: Step) -> bool:
+    return not (step.type.batched or step.type.is_matrix or isinstance(step, Sum))
+
+
+def _short_name(letter: str, parameter: Step) -> Name:
+    return Name("_".join(filter(None, [letter, name_of(parameter).key])))

@@ -11,13 +11,13 @@ from .source import wrap
 _ITEMS_LEFT_TO_BLACK = 6
 
 
-class Name(str):
+class Code(str):
     """Written without quotes."""
 
 
 def literal(value: object) -> str:
     """Python for names, strings and numbers in lists, tuples and dicts."""
-    if isinstance(value, Name):
+    if isinstance(value, Code):
         return value
     if isinstance(value, dict):
         items = (f"{literal(key)}: {literal(own)}" for key, own in value.items())

@@ -1,19 +1,22 @@
 """The program in words, under the names that the generated file gives its values."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from ...backends.python.source import wrap
+from ...backends.updates import UpdatePrinter
 from ...core.describe import listed
+from ...core.signature import Sets
 from ...program import steps
+from ...program.moves import Move
 from ...program.program import Program
-from ...program.steps import Stage, Step
+from ...program.steps import Factor, Stage, Step, Sum
 from ..table.plain import WIDTH
 
 
 def stage_lines(program: Program, *stages: Stage) -> list[str]:
     """Each statement, after the index sets of its result's axes."""
-    own = [step for step in program.statements if step.stage in stages]
-    rows = [row for row in map(_row, own) if row[2] != f" = {row[1]}"]
+    chosen = [step for step in program.statements if step.stage in stages]
+    rows = [row for row in map(_Words().row, chosen) if row[2] != f" = {row[1]}"]
     widths = [max((len(row[i]) for row in rows), default=0) for i in (0, 1)]
     lines = []
     for shape, name, text in rows:
@@ -22,64 +25,64 @@ def stage_lines(program: Program, *stages: Stage) -> list[str]:
     return lines
 
 
-def _row(step: Step) -> tuple[str, str, str]:
-    shape = f"[{', '.join(step.type.sets)}]" * step.type.batched
-    if isinstance(step, steps.Add) and step.inputs[0].name == step.name:
-        return shape, step.name, f"+= {_value(step.inputs[1])}"
-    return shape, step.name, f" = {_words(step)}"
+class _Words(UpdatePrinter):
+    def row(self, step: Step) -> tuple[str, str, str]:
+        shape, name = f"[{', '.join(step.type.sets)}]" * step.type.batched, step.name
+        if isinstance(step, Sum) and step.into and step.into.name == name:
+            return shape, str(name), f"+= {self.update(step, step.updates[0])}"
+        return shape, str(name), f" = {self.expression(step)}"
+
+    def diagonal(self, code: str, move: Move, sets: Sequence[str]) -> str:
+        return f"diagonal of {code} in {_axes(move)}"
+
+    def pool(self, code: str, move: Move, sets: Sequence[str]) -> str:
+        return f"sum of {code} over {_axes(move)}"
+
+    def permute(self, code: str, move: Move, sets: Sequence[str]) -> str:
+        order = ",".join(str(axis + 1) for axis in move.axes)
+        return f"{f'({code})' if ' ' in code else code} in the order {order}"
+
+    def repeat(self, code: str, move: Move, sets: Sequence[str]) -> str:
+        return f"{code} repeated along {_axes(move)}"
+
+    broadcast = broadcast_row = repeat
+
+    def embed(self, code: str, move: Move, sets: Sequence[str]) -> str:
+        return f"{code} on the diagonal in {_axes(move)}"
+
+    def masked(self, code: str, sets: Sets) -> str:
+        return f"{code} with 0 in its padding" if sets else code
+
+    def joined(self, parts: Sequence[str], by_rows: bool) -> str:
+        return f"[{'; '.join(parts)}]"
+
+    def part(self, factor: Factor) -> str:
+        assert factor.at.part
+        start, stop, *_ = factor.at.part
+        return f"{factor.value.name}[{start}{f':{stop}' * (stop > start + 1)}]"
+
+    def emit_parameter(self, step: steps.Parameter) -> str:
+        return f"the parameter {step.key}"
+
+    def emit_biases(self, step: steps.Biases) -> str:
+        return f"each row of {self.value(step.inputs[0])} on the cells of its pattern"
+
+    def emit_powers(self, step: steps.Powers) -> str:
+        degrees = (f"1/{name} up to {degree}" for name, degree in step.degrees)
+        return f"the powers of {listed(degrees)} in a masked mean"
+
+    def emit_widen(self, step: steps.Widen) -> str:
+        return self.value(step.inputs[0])
+
+    def emit_expand(self, step: steps.Expand) -> str:
+        weight = self.value(step.inputs[0])
+        return f"{weight} in the diagram basis, with {step.type.rows} rows"
+
+    def emit_fold(self, step: steps.Fold) -> str:
+        y, powers = map(self.value, step.inputs)
+        return f"{y} with the parts for its {powers} combined"
 
 
-def _value(step: Step) -> str:
-    return step.name or _words(step)
-
-
-def _words(step: Step) -> str:
-    values = list(map(_value, step.inputs))
-    x = values[0] if values else ""
-    match step:
-        case steps.Parameter():
-            return f"the parameter {step.key}"
-        case steps.Mask():
-            return f"{x} with 0 in its padding" if step.type.sets else x
-        case steps.Diagonal():
-            return f"diagonal of {x} in {_axes(step.axes)}"
-        case steps.Reduce():
-            return f"sum of {x} over {_axes(step.axes)}"
-        case steps.Repeat():
-            return f"{x} repeated along {_axes(step.axes)}"
-        case steps.Embed():
-            return f"{x} on the diagonal in {_axes(step.axes)}"
-        case steps.Permute():
-            order = ",".join(str(axis + 1) for axis in step.order)
-            return (
-                f"({x}) in the order {order}"
-                if " " in x
-                else f"{x} in the order {order}"
-            )
-        case steps.Concat():
-            return f"[{'; '.join(values)}]"
-        case steps.Rows():
-            return f"{x}[{step.start}{f':{step.stop}' * (step.stop > step.start + 1)}]"
-        case steps.Matmul():
-            return " @ ".join(values)
-        case steps.Add():
-            return " + ".join(values)
-        case steps.Biases():
-            return f"each row of {x} on the cells of its pattern"
-        case steps.Powers():
-            degrees = (f"1/{name} up to {degree}" for name, degree in step.degrees)
-            return f"the powers of {listed(degrees)} in a masked mean"
-        case steps.Widen():
-            return x
-        case steps.Expand():
-            return f"{x} in the diagram basis, with {step.type.count} rows"
-        case steps.Fold():
-            return f"{x} with the parts for its {values[1]} combined"
-        case steps.Symmetrise():
-            return f"mean of {x} over the orders of its axes"
-    raise NotImplementedError(type(step).__name__)
-
-
-def _axes(axes: Iterable[int]) -> str:
-    numbers = [str(axis + 1) for axis in axes]
+def _axes(move: Move) -> str:
+    numbers = [str(axis + 1) for axis in move.axes]
     return f"{'axes' if numbers[1:] else 'axis'} {listed(numbers)}"

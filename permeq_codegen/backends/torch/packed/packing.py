@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from ....core import Signature, TensorSpec, letters
-from ....program.spaces import AddProducts, Along, Derived, Listed, Map, Space, Together
+from ....program.spaces import Derived, Listed, Map, Space
+from ....program.storage import maps_in
 from ...python.library import Library
 from ...python.tables import literal
 from ...render import render
@@ -17,16 +18,8 @@ def define_packing(layers: Sequence[LayerParts]) -> str:
     """
     signature, library = layers[0].signature, layers[0].library
     sparse = layers[0].spec.storage == "sparse"
-    joined = [s for layer in layers for s in layer.printed_schedule.of_kind(Together)]
-    maps = dict.fromkeys(
-        [step.map for layer in layers for step in layer.program.of_kind(Along)]
-        + [each for step in joined for each in step.maps]
-    )
-    fans = dict.fromkeys(
-        tuple(map_key(each, signature) for each in step.maps)
-        for step in joined
-        if not isinstance(step, AddProducts) and step.maps[1:]
-    )
+    maps = dict.fromkeys(each for layer in layers for each in maps_in(layer.program))
+    fans: dict[str, str] = {}
     named = dict.fromkeys(
         space
         for each in maps

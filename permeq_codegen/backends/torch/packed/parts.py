@@ -6,10 +6,8 @@ from itertools import product
 from typing import Literal
 
 from ....core import TensorSpec, Term, letters
-from ....program.lower import lower
 from ....program.program import Program
-from ....program.storage import stored_as_cells, tensor_space
-from ....program.together import in_few_passes
+from ....program.storage import read_once, stored_as_cells, tensor_space, written_once
 from ....spec.layer import LayerSpec
 from ...python.arrays import repeated
 from ...python.library import Library
@@ -26,20 +24,22 @@ class PackedParts(LayerParts):
     printer_type = Packed
 
     def __init__(self, spec: LayerSpec, library: Library, prefix: str = "") -> None:
-        super().__init__(spec, library, prefix)
         self.sparse = spec.storage == "sparse"
+        super().__init__(spec, library, prefix)
         self.folders = ["packed", *self.folders]
 
     @cached_property
     def program(self) -> Program:
-        return stored_as_cells(lower(self.spec), self.signature, self.sparse)
+        return stored_as_cells(super().program, self.signature, self.sparse)
 
     @cached_property
     def printed_schedule(self) -> Program:
-        return in_few_passes(super().printed_schedule)
+        return written_once(super().printed_schedule)
 
     def printer(self, sets_name: str = "cells") -> Dense:
-        return super().printer(sets_name)
+        printer = Packed(self.library, self.signature, self.spec.line_length, sets_name)
+        printer.collected = read_once(self.printed_schedule)
+        return printer
 
     def packing_class(self) -> str:
         return define_packing([self])

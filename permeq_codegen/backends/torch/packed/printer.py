@@ -1,15 +1,21 @@
-"""The steps on [cells, channels] tensors as PyTorch. The rest are as when dense."""
+"""Steps as PyTorch on [cells, channels] tensors. Updates run along maps of cells."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 
-from ....program import spaces, steps
-from ....program.steps import Step
+from ....core.signature import Sets
+from ....program import steps
+from ....program.spaces import Map, Space
+from ....program.steps import Index, Step, Sum, Update
+from ....program.storage import is_gather, map_of, space_of
+from ...python.printer import name_of
 from ...python.tables import literal
 from ..dense import Dense
 from .packing import map_key
 
 
 class Packed(Dense):
+    collected: Mapping[Step, list[Sum]] = {}
+
     def sets_type(self) -> str:
         return self.use("packing.cells._Cells")
 
@@ -18,63 +24,81 @@ class Packed(Dense):
         self.reads_sets = True
         return self.sets_name
 
-    def key(self, step: spaces.Along) -> str:
-        return literal(map_key(step.map, self.signature))
+    def key(self, along: Map) -> str:
+        return literal(map_key(along, self.signature))
 
-    def emit_gather(self, step: spaces.Along) -> str:
-        method, x = type(step).__name__.lower(), self.value(step.inputs[0])
-        return f"{self.cells}.{method}({x}, {self.key(step)})"
+    def moved(
+        self, code: str, at: Index, step: Step, update: Update, is_addend: bool
+    ) -> str:
+        source = update.factors[0].value
+        if step.type.is_matrix or not (source.type.sets or step.type.sets):
+            return code
+        along, code = map_of(step, update), self.rows_of(source, code)
+        if along.source == along.target and at.entities == update.target.entities:
+            return code
+        method = "pool" if update.scales else "scatter"
+        if is_gather(at.entities, update.target.entities):
+            method = "gather"
+        return f"{self.cells}.{method}({code}, {self.key(along)})"
 
-    emit_scatter = emit_pool = emit_gather
+    def rows_of(self, value: Step, code: str) -> str:
+        """A bias gets a row for each sample."""
+        if value.type.batched or value.type.sets:
+            return code
+        return f"{self.use('packing.cells._for_each_sample')}({code}, {self.cells})"
 
-    def keys(self, step: spaces.Together) -> list[str]:
-        return [literal(map_key(each, self.signature)) for each in step.maps]
+    def masked(self, code: str, sets: Sets) -> str:
+        return code
 
-    def by_key(self, step: spaces.Together, values: Sequence[Step]) -> str:
-        items = map("{}: {}".format, self.keys(step), map(self.value, values))
-        return f"{{{', '.join(items)}}}"
+    # Several updates in one pass over a full-size tensor.
 
-    def emit_collect(self, step: spaces.Collect) -> str:
-        x, keys = self.value(step.inputs[0]), ", ".join(self.keys(step))
-        return f"{self.cells}.collect({x}, {keys})"
+    def emit_sum(self, step: Sum) -> str:
+        sources = [update.factors[0] for update in step.updates]
+        smaller = all(len(x.at.entities) < len(step.type.sets) for x in sources)
+        if step.into or not sources[1:] or not smaller:
+            return super().emit_sum(step)
+        parts = (self.rows_of(x.value, self.factor(x)) for x in sources)
+        return f"{self.cells}.spread({self.by_key(step, parts)})"
 
-    def emit_part(self, step: spaces.Part) -> str:
-        return f"{self.value(step.inputs[0])}[{step.index}]"
+    def by_key(self, step: Sum, values: Iterable[str]) -> str:
+        keys = (self.key(map_of(step, update)) for update in step.updates)
+        return f"{{{', '.join(map('{}: {}'.format, keys, values))}}}"
 
-    def emit_spread(self, step: spaces.Spread) -> str:
-        return f"{self.cells}.spread({self.by_key(step, step.inputs)})"
+    def assignments(self, step: Step) -> list[str]:
+        if not isinstance(step, Sum):
+            return super().assignments(step)
+        if step.into and step.in_place and step.updates[0].matrix:
+            y, x = self.value(step.into), self.factor(step.updates[0].factors[0])
+            weights = (self.factor(update.factors[1]) for update in step.updates)
+            call = f"add_products({y}, {x}, {self.by_key(step, weights)})"
+            return [f"{step.name} = {self.cells}.{call}"]
+        if not (group := self.collected.get(step)):
+            return super().assignments(step)
+        source = step.inputs[0]
+        parts = "parts" + name_of(source).variable.removeprefix("x")
+        maps = sorted((map_of(s, s.updates[0]) for s in group), key=lambda m: m.order)
+        keys = ", ".join(map(self.key, maps))
+        lines = [f"{parts} = {self.cells}.collect({source.name}, {keys})"] * (
+            step is group[0]
+        )
+        place = maps.index(map_of(step, step.updates[0]))
+        return [*lines, f"{step.name} = {parts}[{place}]"]
 
-    def emit_addproducts(self, step: spaces.AddProducts) -> str:
-        y, x = map(self.value, step.inputs[:2])
-        weights = self.by_key(step, step.inputs[2:])
-        return f"{self.cells}.add_products({y}, {x}, {weights})"
-
-    def emit_mask(self, step: steps.Mask) -> str:
-        return self.value(step.inputs[0])
-
-    def emit_mean(self, step: spaces.Mean) -> str:
-        return f"({' + '.join(map(self.value, step.inputs))}) / {len(step.inputs)}"
-
-    def emit_foreachsample(self, step: spaces.ForEachSample) -> str:
-        helper = self.use("packing.cells._for_each_sample")
-        return f"{helper}({self.value(step.inputs[0])}, {self.cells})"
+    # What depends on each sample's size.
 
     def emit_growth(self, step: steps.Growth) -> str:
         helper = self.use("packing.cells._sample_growth")
         return f"{helper}({self.value(step.inputs[0])}, {self.cells}, self.typical_n)"
 
-    emit_biasesalong = Dense.emit_biases
-
     def indices(self, step: Step) -> str:
-        assert isinstance(step, spaces.Along)
-        helper = self.use("packing.cells._columns")
-        return f"{helper}({self.cells}.map({self.key(step)}).source)"
+        key = self.key(Map(space_of(step), Space(()), ()))
+        return f"{self.use('packing.cells._columns')}({self.cells}.map({key}).source)"
 
     def emit_powers(self, step: steps.Powers) -> str:
-        stem = step.name.partition("_")[2]
-        (y,) = (y for y in self.signature.outputs if not y.name or y.stem == stem)
         helper, items = self.use("packing.cells._index_set"), []
         for name, degree in step.degrees:
-            arguments = ", ".join([self.cells, *map(literal, (name, *y.sets))])
+            arguments = ", ".join(
+                [self.cells, *map(literal, (name, *step.target.sets))]
+            )
             items.append(f'"{name}": ({helper}({arguments}), {degree})')
         return f"{self.use('pytorch.orbit._Powers')}({{{', '.join(items)}}})"

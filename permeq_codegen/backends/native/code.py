@@ -1,0 +1,48 @@
+"""Identifiers and lines of C++."""
+
+import textwrap
+from collections.abc import Iterable
+
+from ...program.steps import Parameter, Step, Width
+
+_WIDTH = 88
+
+
+class Identifiers(dict[Step, str]):
+    """Each value's identifier: its name, with a number where that is taken."""
+
+    def __missing__(self, step: Step) -> str:
+        stem = "_".join(filter(None, step.name or ()))
+        name, count = step.key if isinstance(step, Parameter) else stem, 1
+        while name in self.values():
+            name = f"{stem}_{(count := count + 1)}"
+        self[step] = name
+        return name
+
+
+def channels(width: Width) -> str:
+    """The template parameter for a channel count: In, or Out_edge."""
+    return "_".join(filter(None, [width.side.capitalize(), width.tensor]))
+
+
+def widths(step: Step) -> list[str]:
+    return [channels(width) for (width,) in step.type.channels]
+
+
+def wrapped(text: str, indent: str = "    ") -> list[str]:
+    """Lines that fit at any depth used here. A ~ is a space that is not broken."""
+    return textwrap.wrap(
+        text,
+        _WIDTH - 8,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def comment(text: str) -> list[str]:
+    return wrapped(f"// {text}", "// ")
+
+
+def indented(lines: Iterable[str], by: str = "  ") -> list[str]:
+    return [f"{by}{line}".replace("~", " ") if line else "" for line in lines]
