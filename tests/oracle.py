@@ -133,7 +133,7 @@ def _weight(layer, suffix):
     return torch.einsum("ki,io->kio", a, first) + torch.einsum("ko,io->kio", b, second)
 
 
-def _over_stored(name, x, axes, basis, aggregation, stored):
+def over_stored(name, x, axes, basis, aggregation, stored):
     """An op over those cells of x at which `stored` is True: 0 over none."""
     covered = apply(name, stored[..., None].to(x.dtype), axes, basis)
     if aggregation == "max":
@@ -168,7 +168,7 @@ def sample_outputs(layer, x, sizes, stored=()):
         if sparse := any(source in stored for source in sources):
             cells = [stored.get(s, torch.ones(x[s].shape[:-1]) > 0) for s in sources]
             cells = outer([marks[..., None] for marks in cells])[..., 0]
-            value = _over_stored(*op, layer.aggregation, cells)
+            value = over_stored(*op, layer.aggregation, cells)
         else:
             value = apply(*op, reduce)
         for letter in set(left) - set(right):

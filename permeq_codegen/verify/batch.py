@@ -27,6 +27,7 @@ class Case:
     bias: bool = True
     masked: bool = False
     out_cells: bool = False  # whether a sparse output has other cells than its input
+    narrow_factor: bool = False  # whether a product's last factor has one channel
     dtype: torch.dtype = torch.float64
 
     # Neighbouring sets and tensors get unlike numbers, so that mixing them up shows.
@@ -40,7 +41,14 @@ class Case:
     def widths(self, signature: Signature) -> list[dict[TensorSpec, int]]:
         """The channels of the inputs, and of the outputs."""
         sides = zip((signature.inputs, signature.outputs), self.channels, strict=True)
-        return [{x: c + i % 2 for i, x in enumerate(side)} for side, c in sides]
+        reads, writes = (
+            {x: c + i % 2 for i, x in enumerate(side)} for side, c in sides
+        )
+        for product in signature.products:
+            reads |= dict.fromkeys(product.factors, self.channels[0])
+        if self.narrow_factor:
+            reads[signature.products[0].factors[-1]] = 1
+        return [reads, writes]
 
     def __str__(self) -> str:
         parts = [f"n={self.n}", f"aggregation={self.aggregation!r}"]

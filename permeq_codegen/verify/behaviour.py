@@ -44,6 +44,8 @@ def check_fast_path(subject: Subject) -> str:
         replace(usual, n=1),
     ]:
         Trial(subject, case).check_values()
+    if subject.definition.signature.products:
+        Trial(subject, replace(usual, narrow_factor=True)).check_gradients()
     idle = subject.definition.idle(n)
     caveat = f", too small for {idle:,} of the orbit ops" if idle else ""
     return f"forward and its gradients equal the definition at n = {n}{caveat}"
@@ -150,7 +152,7 @@ def _aggregations(subject: Subject) -> Iterator[Case]:
         yield Case(n, "mean")
     yield Case(n, "sum")
     yield Case(n, "sum", reference_n=7, out_cells=definition.sparse)
-    if not definition.distinct:
+    if definition.takes_maxima:
         yield Case(n, "max")
 
 

@@ -1,5 +1,6 @@
 """What an op's name means, computed by listing the values of its indices.
 
+A product, which may be too large to list, is one einsum of its factors.
 Nothing here comes from the program, a back end or the file under test.
 """
 
@@ -12,7 +13,7 @@ from math import perm, prod
 import torch
 from torch import Tensor
 
-from ..core import Op, Pair, Signature, Symmetry, TensorSpec, Term
+from ..core import Op, Pair, Signature, Symmetry, TensorSpec, Term, letters
 from .batch import Batch, Case, Tensors, symmetrised
 
 TYPICAL_N = 4
@@ -42,12 +43,16 @@ class Definition:
     def terms(self) -> list[Term]:
         return [Term(pair, op) for pair, ops in self.ops.items() for op in ops]
 
+    @property
+    def takes_maxima(self) -> bool:
+        return not (self.distinct or self.signature.products)
+
     def shapes(self, case: Case) -> dict[str, list[int]]:
         """The state dict."""
         reads, writes = case.widths(self.signature)
         found: dict[str, list[int]] = {}
         for pair, ops in self.ops.items():
-            matrix = [reads[pair.source], writes[pair.target]]
+            matrix = [max(reads[x] for x in pair.source.operands), writes[pair.target]]
             kinds = {"weight": [len(ops), *matrix]}
             if self.factorized:
                 kinds = {"in_scale": [len(ops), matrix[0]], "in_mix": matrix}
@@ -123,6 +128,11 @@ class Definition:
 
     def _pooled(self, term: Term, batch: Batch, aggregation: str) -> Tensor:
         """The sum or maximum of the cells that exist; if sparse, also their mean."""
+        if factors := term.pair.source.factors:
+            stored = [batch.reads[factor][..., None] for factor in factors]
+            x = [batch.x[f] * cells for f, cells in zip(factors, stored, strict=True)]
+            is_mean = aggregation == "mean" and self.sparse
+            return _einsum(term, x) / (_einsum(term, stored).clamp(1) if is_mean else 1)
         reads, pooled, _ = self._axes(term, batch)
         read, written = _listing(reads, pooled, self.distinct)
         x, stored = batch.x[term.pair.source], batch.reads[term.pair.source]
@@ -151,15 +161,21 @@ class Definition:
         tensors = self.signature.inputs + self.signature.outputs
         cells: int = _OTHER_PASSES * sum(n**tensor.order for tensor in tensors)
         for term in self.terms:
-            cells += n**term.op.k1 + n**term.op.k2
+            axes = [*term.operand_labels, term.op.outputs]
+            cells += sum(n ** len(labels) for labels in axes)
+            if term.pair.source.factors:
+                holders = Counter(letter for labels in axes for letter in set(labels))
+                cells += n ** sum(count > 1 for count in holders.values())
             if self.distinct:
-                cells += prod(perm(n, k) for k in _letters(term))
+                cells += prod(perm(n, k) for k in letter_counts(term))
         return cells
 
     def size(self) -> int:
         """The n to test at: one where no op is 0, if the checks stay quick there."""
-        letters = [k for term in self.terms if self.distinct for k in _letters(term)]
-        n = max([*letters, _USUAL_SIZE])
+        counts = [
+            k for term in self.terms if self.distinct for k in letter_counts(term)
+        ]
+        n = max([*counts, _USUAL_SIZE])
         while n > 2 and self.cost(n) > _CELL_BUDGET:
             n -= 1
         return n
@@ -167,40 +183,48 @@ class Definition:
     def idle(self, n: int) -> int:
         """How many ops are 0 on so few entities."""
         terms = self.terms if self.distinct else []
-        return sum(max(_letters(term), default=0) > n for term in terms)
+        return sum(max(letter_counts(term), default=0) > n for term in terms)
 
 
-def _letters(term: Term) -> list[int]:
+def letter_counts(term: Term) -> list[int]:
     """How many letters the op has in each of its index sets."""
     return list(Counter(term.variable_sets.values()).values())
 
 
-def _axes(term: Term, letters: Sequence[int], sizes: Mapping[str, int]) -> Axes:
+def _einsum(term: Term, factors: Sequence[Tensor]) -> Tensor:
+    """A product's sum, as [samples, the transfer variables' cells, channels]."""
+    reads = ",".join(f"S{letters(labels)}C" for labels in term.operand_labels)
+    equation = f"{reads}->S{letters(term.op.input_pattern.kept)}C"
+    y = torch.einsum(equation, *(factor.double() for factor in factors))
+    return y.reshape(len(y), -1, y.shape[-1])
+
+
+def _axes(term: Term, symbols: Sequence[int], sizes: Mapping[str, int]) -> Axes:
     sets = dict(zip(term.op.inputs + term.op.outputs, term.pair.sets, strict=True))
-    return tuple((letter, sets[letter], sizes[sets[letter]]) for letter in letters)
+    return tuple((letter, sets[letter], sizes[sets[letter]]) for letter in symbols)
 
 
 @lru_cache(maxsize=1024)
 def _listing(left: Axes, right: Axes, distinct: bool) -> tuple[Tensor, Tensor]:
     """For each way to give the letters values, the flat cell on either side."""
-    letters = list(dict.fromkeys(left + right))
-    values = _assignments(tuple(letter[1:] for letter in letters), distinct)
+    symbols = list(dict.fromkeys(left + right))
+    values = _assignments(tuple(letter[1:] for letter in symbols), distinct)
     read, written = (values.new_zeros(len(values)) for _ in range(2))
     for cells, axes in (read, left), (written, right):
         for axis in axes:
-            cells.mul_(axis[2]).add_(values[:, letters.index(axis)])
+            cells.mul_(axis[2]).add_(values[:, symbols.index(axis)])
     return read, written
 
 
 @lru_cache(maxsize=32)
-def _assignments(letters: tuple[tuple[str, int], ...], distinct: bool) -> Tensor:
+def _assignments(symbols: tuple[tuple[str, int], ...], distinct: bool) -> Tensor:
     """One row for each way to give values to letters of these sets and sizes."""
-    if not letters:
+    if not symbols:
         return torch.zeros(1, 0, dtype=torch.long)
-    earlier = _assignments(letters[:-1], distinct)
-    allowed = torch.ones(len(earlier), letters[-1][1], dtype=torch.bool)
+    earlier = _assignments(symbols[:-1], distinct)
+    allowed = torch.ones(len(earlier), symbols[-1][1], dtype=torch.bool)
     if distinct:
-        alike = [i for i, letter in enumerate(letters[:-1]) if letter == letters[-1]]
+        alike = [i for i, letter in enumerate(symbols[:-1]) if letter == symbols[-1]]
         allowed.scatter_(1, earlier[:, alike], False)
     rows, values = allowed.nonzero(as_tuple=True)
     return torch.cat([earlier[rows], values[:, None]], dim=1)

@@ -60,7 +60,7 @@ class Jax(Subject):
 
     def function(self, name: str) -> Any:
         op = super().function(name)
-        return lambda x, **options: _call(partial(op, **options), x)
+        return lambda *x, **options: _call(partial(op, **options), *x)
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -11,6 +11,7 @@ from ..core.listing import some
 from ..spec.layer import LayerSpec
 from ..spec.selection import MAX_OPS, Selection
 from .batch import Batch, Case
+from .definition import letter_counts
 from .subject import SMALLEST, Failure, Subject, differs
 
 _RANK_BUDGET = 20_000_000
@@ -26,8 +27,8 @@ def check_interface(subject: Subject) -> list[str]:
         _same_order("BIAS_PATTERNS", biases, "the class", cls.bias_patterns)
     standard = [
         Term(pair, op).name
-        for pair in signature.pairs()
-        for op in sorted({*definition.ops.get(pair, ())})
+        for pair in sorted(definition.ops, key=signature.place)
+        for op in sorted({*definition.ops[pair]})
     ]
     _same_order("OPS", cls.op_names, "the standard order", standard)
     patterns = {pair.target: ops for pair, ops in definition.biases.items()}
@@ -68,7 +69,7 @@ def _same_order(
 
 def check_ops(subject: Subject) -> str:
     definition, wrong = subject.definition, []
-    reductions = [{}] if definition.distinct else [{}, {"reduce": "max"}]
+    reductions = [{}, {"reduce": "max"}] if definition.takes_maxima else [{}]
     batch = cache(lambda n: subject.batch(Case(n, batch=(2,), out_cells=True)))
     for term in definition.terms:
         # Alone, an op can be tested at a larger n than the whole layer.
@@ -114,7 +115,7 @@ def _check_rank(subject: Subject) -> str:
     Ops that match their names are independent in any case.
     """
     definition = subject.definition
-    n = max([1, *(sum(ks) for pair in definition.ops for ks in pair.orders.values())])
+    n = max([1, *(k for term in definition.terms for k in letter_counts(term))])
     # Up to B(k1) ops send one number to the same cells, so fewer probes than that
     # could not tell them apart.
     probes = 2 + max(

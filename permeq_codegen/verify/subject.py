@@ -92,11 +92,11 @@ class Subject:
 
     def op(self, term: Term, batch: Batch, **options: str) -> Tensor:
         """The output of an op's function."""
-        source, function = term.pair.source, self.function(term.name)
-        x = self.pack(batch.x[source], batch.reads[source], batch)
-        y = function(x, **self.arguments(batch, [source]), **options)
-        width = batch.x[source].shape[-1]
-        return self._unpack(y, batch, term.pair.target, width, x.dtype)
+        operands, function = term.pair.source.operands, self.function(term.name)
+        x = [self.pack(batch.x[t], batch.reads[t], batch) for t in operands]
+        y = function(*x, **self.arguments(batch, operands), **options)
+        width = batch.x[operands[0]].shape[-1]
+        return self._unpack(y, batch, term.pair.target, width, x[0].dtype)
 
     def function(self, name: str) -> Any:
         return self.module.OPS[name]

@@ -41,6 +41,8 @@ SHORT = [
         "float": False,
     },
     {"k1": 8, "k2": 8, "ops": "abcdefgh->ijklmnop,aaaaaaaa->aaaaaaaa"},
+    {"signature": "my_x[n], edge[n,m] * my_x[n] * g[] -> node[n]", "diagrams": True},
+    {"signature": "a[n,n,n] * b[n,n,n] * c[n,n,n] -> [n,n,n]", "prime": True},
 ]
 
 
@@ -97,7 +99,7 @@ def test_fragments_fit_a_paper(tmp_path, options, preamble):
 
 def test_the_generated_tables_fit_the_narrowest_page(tmp_path):
     fragments = [path.read_text("utf-8") for path in sorted(GENERATED.glob("*.tex"))]
-    assert len(fragments) == 17
+    assert len(fragments) == 18
     assert faults(paper(fragments), tmp_path) == []
 
 

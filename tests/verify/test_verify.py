@@ -78,6 +78,30 @@ def test_its_definitions_equal_the_oracle(term, n, basis, reduce):
     torch.testing.assert_close(y[0], oracle.apply(term.op.name, x, axes, basis, reduce))
 
 
+PRODUCTS = parse_signature("a[n,n] * b[m] * a[n,n], g[] * c[n,m] -> y[n,m], z[]")
+
+
+@settings(max_examples=40)
+@given(
+    st.sampled_from([Term(pair, op) for pair in PRODUCTS.pairs() for op in pair.ops()]),
+    st.sampled_from(["sum", "mean"]),
+)
+def test_its_definition_of_a_product_equals_the_oracle(term, aggregation):
+    case = Case(3, batch=(1,), narrow_factor=True)
+    batch = Batch.random(PRODUCTS, case, sparse=True, symmetric=False)
+    y = Definition(PRODUCTS, {}, {}, sparse=True).op(term, batch, aggregation)
+    factors = term.pair.source.factors
+    x = oracle.outer([batch.x[factor][0] for factor in factors])
+    stored = oracle.outer([batch.reads[factor][0][..., None] for factor in factors])
+    axes = tuple((name, batch.sizes[name]) for name in term.pair.sets)
+    wanted = oracle.over_stored(
+        term.op.name, x, axes, "diagram", aggregation, stored[..., 0]
+    )
+    torch.testing.assert_close(
+        y[0], wanted * batch.writes[term.pair.target][0, ..., None]
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "report"),
     [
