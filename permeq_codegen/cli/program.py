@@ -1,6 +1,5 @@
 """The `permeq-gen` program: the main command, with the others as subcommands."""
 
-import re
 import sys
 import warnings
 from typing import Any
@@ -90,14 +89,11 @@ class _Program(click.Group):
             for parameter in (*layer.command.params, *self.get_params(ctx))
             if (record := parameter.get_help_record(ctx))
         }
-        known = set(records)
         for heading, names, examples in _GROUPS:
-            if rows := [records.pop(name) for name in names.split() if name in known]:
-                with formatter.section(heading):
-                    formatter.write_dl(rows, col_max=22)
-                    for example in examples:
-                        if known.issuperset(re.findall(r"--[\w-]+", example)):
-                            formatter.write(f"  $ permeq-gen {example}\n")
+            with formatter.section(heading):
+                formatter.write_dl([*map(records.pop, names.split())], col_max=22)
+                for example in examples:
+                    formatter.write(f"  $ permeq-gen {example}\n")
         with formatter.section("Other options"):
             formatter.write_dl(list(records.values()), col_max=22)
         self.format_commands(ctx, formatter)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from ..core.listing import counted
 from ..errors import PermeqError
 from ..outputs.layer import layer_file
 from ..outputs.network import network_spec
@@ -98,15 +99,16 @@ def command(
 def _check(comparisons: list[Comparison]) -> bool:
     """Report the files that are out of date. Returns whether there are any."""
     failed = [file for file in comparisons if not file.state.passes_check]
+    total = counted(len(comparisons), "file")
     if not failed:
-        click.echo(f"{_files(len(comparisons))} up to date")
+        click.echo(f"{total} up to date")
         return False
     for file in failed:
         click.echo("\n    ".join([str(file), *file.explanation()]))
     advice = "run `permeq-gen sync`"
     if any(file.state.needs_force for file in failed):
         advice = "`permeq-gen sync --force FILE` discards a file's hand edits"
-    click.echo(f"{len(failed)} of {_files(len(comparisons))} out of date: {advice}")
+    click.echo(f"{len(failed)} of {total} out of date: {advice}")
     return True
 
 
@@ -125,14 +127,10 @@ def _write(comparisons: list[Comparison], force: bool) -> bool:
         write_if_changed(file.path, file.wanted)
         click.echo(f"wrote {file.path}")
     if unchanged := len(comparisons) - len(pending) - len(kept):
-        click.echo(f"{_files(unchanged)} up to date")
+        click.echo(f"{counted(unchanged, 'file')} up to date")
     if kept:
         raise PermeqError(
             f"{'; '.join(map(str, kept))}. Overwrite such a file with `permeq-gen sync "
             "--force FILE`, or remove its entry from the settings to keep it as it is."
         )
     return bool(pending)
-
-
-def _files(count: int) -> str:
-    return f"{count} file{'s' * (count != 1)}"

@@ -85,11 +85,11 @@ def _parameters(
             f"got {type(state_dict).__name__}"
         )
     start = prefix.removesuffix(".") + "." if prefix else ""
-    own = {
+    found = {
         k.removeprefix(start): v for k, v in state_dict.items() if k.startswith(start)
     }
     weights = [next(iter(storage.axes)) for storage in peer.storages]
-    if not any(weight in own for weight in weights):
+    if not any(weight in found for weight in weights):
         places = [
             repr(key.removesuffix(weight))
             for key in state_dict
@@ -101,10 +101,10 @@ def _parameters(
             f"state_dict has no {' or '.join(repr(start + w) for w in weights)}: "
             + (f"pass prefix= one of {some(places)}" if places else hint)
         )
-    for key in own:
+    for key in found:
         if reason := peer.refused.get(key.partition(".")[0]):
             raise PermeqError(f"cannot load {start + key!r}: {reason}")
-    return own
+    return found
 
 
 def _settings(name: str, peer: Peer, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -33,7 +33,7 @@ Size = int | Mapping[str, int] | None
 _PROBE_SIZES = (101, 1009)
 
 
-class _Share(NamedTuple):
+class _Portion(NamedTuple):
     """The source's op in `slot` contains `coefficient` times the target's `op`."""
 
     slot: int
@@ -64,14 +64,14 @@ def assign(layer: Any, target: Form, source: Form, values: Values, n: Size) -> N
         new |= _weights(layer, target, source, pair, values, sizes)
     for pair, ops in source.biases.items():
         if (name := source.signature.bias_parameter(pair.target)) in values:
-            shares = list(_shares(pair, ops, source, target))
+            portions = list(_portions(pair, ops, source, target))
             rows = target.biases[pair] if name in new else ()
-            if _absent(shares, values[name], _rows(pair, rows, target)):
+            if _absent(portions, values[name], _rows(pair, rows, target)):
                 raise PermeqError(
                     f"{source.name} has a bias, so build {target.name} with bias=True"
                 )
             if rows:
-                new[name] = _combined(shares, values[name], _rows(pair, rows, target))
+                new[name] = _combined(portions, values[name], _rows(pair, rows, target))
     for pair in target.ops:
         if pair.parameter("in_scale") in new:
             del new[pair.parameter()]
@@ -102,8 +102,8 @@ def _weights(
             f"{target.name} maps {wanted[0]} to {wanted[1]}"
             + f" in {pair}" * pair.is_named
         )
-    shares = list(_shares(pair, source.ops[pair], source, target))
-    shares = _scaled(shares, pair, source, target, sizes)
+    portions = list(_portions(pair, source.ops[pair], source, target))
+    portions = _scaled(portions, pair, source, target, sizes)
     rows = _rows(pair, target.ops.get(pair, ()), target)
     factorized = hasattr(layer, pair.parameter("in_scale"))
     new: Values = {}
@@ -114,24 +114,28 @@ def _weights(
         weight = weight * growth[:, :, None]
         if target.typical_n is not None:
             # With exponents, no two of the source's ops share one of the target's.
-            ones = {op: _Share(slot, op, 1) for slot, op, _ in shares}.values()
+            ones = {op: _Portion(slot, op, 1) for slot, op, _ in portions}.values()
             new["exponent"] = _combined(ones, exponent, rows)[: len(layer.exponent)]
-    if absent := _absent(shares, weight, rows):
+    if absent := _absent(portions, weight, rows):
         raise PermeqError(
             f"{source.name} needs ops that {target.name} lacks: "
             f"{some([Term(pair, op) for op in absent])}. "
             "Generate the layer with them, or with all its ops."
         )
     if not factorized:
-        return new | {pair.parameter(): _combined(shares, weight, rows)} if rows else {}
+        return (
+            new | {pair.parameter(): _combined(portions, weight, rows)} if rows else {}
+        )
     if pair.parameter("in_scale") not in values:
         raise PermeqError(
             f"{source.name} has full matrices, which have no exact factors: generate "
             f"{target.name} without --factorized"
         )
     for kind in FACTORS:
-        own = values[name := pair.parameter(kind)]
-        new[name] = _combined(shares, own, rows) if kind.endswith("scale") else own
+        factor = values[name := pair.parameter(kind)]
+        new[name] = (
+            _combined(portions, factor, rows) if kind.endswith("scale") else factor
+        )
     return new
 
 
@@ -197,9 +201,9 @@ def _check_aggregations(source: Form, target: Form) -> None:
     )
 
 
-def _shares(
+def _portions(
     pair: Pair, ops: Sequence[Op], source: Form, target: Form
-) -> Iterator[_Share]:
+) -> Iterator[_Portion]:
     y = pair.target
     spread = source.is_symmetric("output", y) and not target.is_symmetric("output", y)
     first = cache(lambda op: pair.representative(op, target.symmetric))
@@ -207,7 +211,7 @@ def _shares(
         images = pair.images(op, "output") if spread else [op]
         for image in images:
             for part, coefficient in _in_basis(Term(pair, image), source, target):
-                yield _Share(slot, first(part), coefficient / len(images))
+                yield _Portion(slot, first(part), coefficient / len(images))
 
 
 def _in_basis(term: Term, source: Form, target: Form) -> list[tuple[Op, int]]:
@@ -225,15 +229,19 @@ def _in_basis(term: Term, source: Form, target: Form) -> list[tuple[Op, int]]:
 
 
 def _scaled(
-    shares: list[_Share], pair: Pair, source: Form, target: Form, n: Mapping[str, int]
-) -> list[_Share]:
-    """`shares` with both layers' aggregations folded into their coefficients."""
+    portions: list[_Portion],
+    pair: Pair,
+    source: Form,
+    target: Form,
+    n: Mapping[str, int],
+) -> list[_Portion]:
+    """`portions` with both layers' aggregations folded into the coefficients."""
 
     def ratios(form: Form, probe: int) -> list[float]:
         sizes = {name: n.get(name, probe + i) for i, name in enumerate(pair.orders)}
         old = [source.scale(Term(pair, op), sizes) for op in source.ops[pair]]
         new = cache(lambda op: form.scale(Term(pair, op), sizes))
-        return [old[share.slot] / new(share.op) for share in shares]
+        return [old[portion.slot] / new(portion.op) for portion in portions]
 
     def fits(form: Form) -> bool:
         return all(map(isclose, *(ratios(form, probe) for probe in _PROBE_SIZES)))
@@ -253,8 +261,10 @@ def _scaled(
             f"changes, so no weights agree at every size: {', or '.join(fixes)}"
         )
     return [
-        share._replace(coefficient=share.coefficient * ratio)
-        for share, ratio in zip(shares, ratios(target, _PROBE_SIZES[0]), strict=True)
+        portion._replace(coefficient=portion.coefficient * ratio)
+        for portion, ratio in zip(
+            portions, ratios(target, _PROBE_SIZES[0]), strict=True
+        )
     ]
 
 
@@ -263,28 +273,28 @@ def _rows(pair: Pair, ops: Sequence[Op], form: Form) -> dict[Op, int]:
 
 
 def _combined(
-    shares: Iterable[_Share], values: Tensor, rows: Mapping[Op, int]
+    portions: Iterable[_Portion], values: Tensor, rows: Mapping[Op, int]
 ) -> Tensor:
     values = values.double()
     combined = values.new_zeros(len(rows), *values.shape[1:])
-    for slot, op, coefficient in shares:
+    for slot, op, coefficient in portions:
         if op in rows:
             combined[rows[op]].add_(values[slot], alpha=coefficient)
     return combined
 
 
 def _absent(
-    shares: Iterable[_Share], values: Tensor, rows: Mapping[Op, int]
+    portions: Iterable[_Portion], values: Tensor, rows: Mapping[Op, int]
 ) -> list[Op]:
     """The ops without a row whose value is not 0, to within rounding."""
     rounding = 4 * torch.finfo(values.dtype).eps
-    homeless = defaultdict(list)
-    for share in shares:
-        if share.op not in rows:
-            homeless[share.op].append(share)
+    without_row = defaultdict(list)
+    for portion in portions:
+        if portion.op not in rows:
+            without_row[portion.op].append(portion)
     absent = []
-    for op, own in homeless.items():
-        parts = torch.stack([values[s.slot].double() * s.coefficient for s in own])
+    for op, terms in without_row.items():
+        parts = torch.stack([values[s.slot].double() * s.coefficient for s in terms])
         if not (parts.sum(0).abs() <= rounding * parts.abs().sum(0)).all():
             absent.append(op)
     return sorted(absent)

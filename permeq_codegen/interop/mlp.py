@@ -36,9 +36,9 @@ def read_np_linear(
             rows[term.pair][term.op] = matrix
         bias = signature.bias_parameter(terms[0].pair.target)
         values[bias] = tensors[f"{name}.bias"][None] + values.get(bias, 0)
-    for pair, own in rows.items():
-        values[pair.parameter()] = torch.stack(list(own.values()))
-    return {pair: tuple(own) for pair, own in rows.items()}, values
+    for pair, by_op in rows.items():
+        values[pair.parameter()] = torch.stack(list(by_op.values()))
+    return {pair: tuple(by_op) for pair, by_op in rows.items()}, values
 
 
 def _modules(signature: Signature) -> Iterator[tuple[str, list[Term]]]:

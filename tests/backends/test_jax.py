@@ -107,10 +107,10 @@ def with_nan(layer, x, masks):
     """x with NaN in every padded cell."""
     x, first = dict(x), 2 if layer.layout == "channels-first" else 1
     for name, sets in oracle.tensors(layer)[0].items():
-        for axis, own in enumerate(sets, first):
+        for axis, each in enumerate(sets, first):
             shape = [4] + [1] * (x[name].dim() - 1)
             shape[axis] = -1
-            x[name] = x[name].where(masks[own].view(shape), torch.nan)
+            x[name] = x[name].where(masks[each].view(shape), torch.nan)
     return x
 
 
@@ -180,10 +180,10 @@ def test_vmap_over_weights_and_samples_in_three_precisions():
     layer, x, masks = ragged_batch(options, {"typical_n": 2})
     expected = oracle.layer_outputs(layer, x, masks)[""]
     params, x, masks = to_jax((layer.state_dict(), with_nan(layer, x, masks), masks))
-    params = jax.tree.map(lambda own: np.stack([own] * 4), params)
+    params = jax.tree.map(lambda each: np.stack([each] * 4), params)
     for dtype, tolerance in ("float64", 1e-9), ("float32", 1e-5), ("bfloat16", 0.1):
         cast = jax.tree.map(
-            lambda own, to=dtype: own.astype(jnp.dtype(to)), (params, x)
+            lambda each, to=dtype: each.astype(jnp.dtype(to)), (params, x)
         )
         y = jit(jax.vmap(bound(layer, options)))(*cast, masks)[""]
         assert y.dtype == dtype
@@ -196,13 +196,14 @@ def test_bfloat16_stays_bfloat16(case, masked):
     options, settings = CASES[case]
     layer, x, masks = ragged_batch(options, settings)
     shapes = jax.tree.map(
-        lambda own: jax.ShapeDtypeStruct(own.shape, "bfloat16"), (layer.state_dict(), x)
+        lambda each: jax.ShapeDtypeStruct(each.shape, "bfloat16"),
+        (layer.state_dict(), x),
     )
     sizes = {"n": 3} if "0to5" in case else {"n": {"m": 4}} if case == "graph" else {}
     run = partial(bound(layer, options), **sizes)
     with strict_promotion():
         y = jax.eval_shape(run, *shapes, to_jax(masks) if masked else {})
-    assert {own.dtype.name for own in y.values()} == {"bfloat16"}
+    assert {each.dtype.name for each in y.values()} == {"bfloat16"}
 
 
 def test_a_state_dict_serves_as_it_is_on_integers_and_on_no_entities():
@@ -292,7 +293,7 @@ def test_init_draws_as_the_pytorch_layer_does(case):
     assert params.keys() == layer.state_dict().keys()
     for name, expected in layer.state_dict().items():
         assert params[name].shape == expected.shape
-        spreads = (own.flatten(1).float().std(1) for own in (params[name], expected))
+        spreads = (each.flatten(1).float().std(1) for each in (params[name], expected))
         torch.testing.assert_close(*spreads, rtol=0.3, atol=0)
 
 
@@ -313,8 +314,8 @@ def test_init_gives_the_shapes_of_a_signatures_state_dict(case):
             ),
             jax.random.key(0),
         )
-        assert {name: (own.shape, own.dtype) for name, own in params.items()} == {
-            name: (own.shape, "float16") for name, own in state.state_dict().items()
+        assert {name: (each.shape, each.dtype) for name, each in params.items()} == {
+            name: (each.shape, "float16") for name, each in state.state_dict().items()
         }
 
 
@@ -371,7 +372,9 @@ def test_what_jax_lacks_is_refused(option):
 
 def test_the_text_is_clean_and_imports_only_jax(tmp_path):
     smallest = [{"signature": "[] -> []"}, {"signature": "[n]", "ops": "a->a"}]
-    for number, options in enumerate([*smallest, *(own for own, _ in CASES.values())]):
+    for number, options in enumerate(
+        [*smallest, *(each for each, _ in CASES.values())]
+    ):
         text = generate(backend="jax", **options)
         (tmp_path / f"layer_{number}.py").write_text(text)
         for node in ast.walk(ast.parse(text)):

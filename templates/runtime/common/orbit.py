@@ -1,5 +1,6 @@
 """The orbit basis, by way of the ops whose letters range freely."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -45,3 +46,40 @@ class _Merges:
         terms = (count * free[term](x, **sizes) for term, count in counts.items())
         total: _T = sum(terms, next(terms))
         return total
+
+
+class _Polynomials:
+    """Under "mean", the free weights are polynomials in each index set's 1 / n.
+
+    Where n differs by sample, each power gets separate output channels.
+    """
+
+    # The array library's functions, each along the last axis.
+    pad: Callable[..., Any]
+    roll: Callable[..., Any]
+    split: Callable[..., Any]
+
+    def __init__(self, degrees: Mapping[str, tuple[Any, int]]) -> None:
+        self.sets = {name: n for name, (n, _) in degrees.items()}
+        self.terms = {
+            name: degree + 1 if n.mask is not None and n.aggregation == "mean" else 1
+            for name, (n, degree) in degrees.items()
+        }
+
+    def widen(self, parameter: Any) -> Any:
+        more = (math.prod([*self.terms.values()]) - 1) * parameter.shape[-1]
+        return self.pad(parameter, more) if more else parameter
+
+    def divide(self, weight: Any, name: str) -> Any:
+        if self.terms[name] == 1:
+            return weight / self.sets[name].divisor(weight)
+        outer = list(self.terms.values())[: list(self.terms).index(name) + 1]
+        return self.roll(weight, weight.shape[-1] // math.prod(outer), -1)
+
+    def fold(self, y: _T) -> _T:
+        for name, count in self.terms.items():
+            if count > 1:
+                *lower, y = self.split(y, count, -1)
+                for term in reversed(lower):
+                    y = term + y / self.sets[name].divisor(y)
+        return y

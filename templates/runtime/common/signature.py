@@ -65,15 +65,15 @@ class _Signature(NamedTuple):
             for name, tensor in x.items()
         ]
         masks = self.per_set("mask", mask).items()
-        shapes += [(f"the mask of {name}", own, [name]) for name, own in masks]
+        shapes += [(f"the mask of {name}", real, [name]) for name, real in masks]
         batch = None
         for what, tensor, axes in shapes:
             shape = _checked_shape(what, tensor, axes)
             if batch is None:
-                batch = shape[: -len(axes)]
-            if (own := shape[: -len(axes)]) != batch:
+                batch, first = shape[: -len(axes)], what
+            if (leading := shape[: -len(axes)]) != batch:
                 raise ValueError(
-                    f"{what} has the batch axes {own}, but {shapes[0][0]} has {batch}"
+                    f"{what} has the batch axes {leading}, but {first} has {batch}"
                 )
             for axis, size in zip(axes, shape[-len(axes) :], strict=True):
                 if (

@@ -1,10 +1,11 @@
 """Biases, where there are too many to give each a line."""
 
-import string
 from collections.abc import Sequence
 
 import jax.numpy as jnp
 from jax import Array
+
+from ..common.patterns import _by_pattern
 
 
 def _on_cells(
@@ -18,17 +19,9 @@ def _on_cells(
     rows = dict(zip(patterns, jnp.unstack(bias), strict=True))
     indices = jnp.ix_(*map(jnp.arange, [*sizes, 1]))  # the last is for the channels
 
-    def total(start: str) -> Array:
-        """That of the patterns which begin with `start`."""
-        if (axis := len(start)) == len(sets):
-            return rows[start] if start in rows else jnp.zeros_like(bias[0])
-        *earlier, new = list(string.ascii_lowercase[: len(set(start)) + 1])
-        y = total(start + new)
-        for letter in earlier:
-            if sets[other := start.index(letter)] == sets[axis]:
-                tied = total(start + letter)
-                equal = indices[axis] == indices[other]
-                y = jnp.where(equal, tied if distinct else y + tied, y)
-        return y
+    def tie(axis: int, other: int, y: Array, tied: Array) -> Array:
+        equal = indices[axis] == indices[other]
+        return jnp.where(equal, tied if distinct else y + tied, y)
 
-    return jnp.broadcast_to(total(""), [*sizes, bias.shape[-1]])
+    total = _by_pattern(rows, jnp.zeros_like(bias[0]), sets, tie)
+    return jnp.broadcast_to(total, [*sizes, bias.shape[-1]])

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import math
-
 import jax.numpy as jnp
 from jax import Array
 
-from ..common.orbit import _Merges
-from .entities import _IndexSet
+from ..common.orbit import _Merges, _Polynomials
 
 
 class _BasisChange(_Merges):
@@ -20,37 +17,13 @@ class _BasisChange(_Merges):
         for (lost, _), (sources, targets) in zip(self.steps, rows, strict=True):
             terms = -free[sources]
             if lost and powers:
-                terms = powers.divide(terms, lost)
+                terms = powers.divide(terms, lost).astype(weight.dtype)
             free = free.at[targets].add(terms)
         return free
 
 
-class _Powers:
-    """Under "mean", the free weights are polynomials in each index set's 1 / n.
+class _Powers(_Polynomials):
+    roll, split = staticmethod(jnp.roll), staticmethod(jnp.split)
 
-    Where n differs by sample, each power gets output channels of its own.
-    """
-
-    def __init__(self, degrees: dict[str, tuple[_IndexSet, int]]) -> None:
-        self.sets = {name: n for name, (n, _) in degrees.items()}
-        self.terms = {
-            name: degree + 1 if n.mask is not None and n.aggregation == "mean" else 1
-            for name, (n, degree) in degrees.items()
-        }
-
-    def widen(self, parameter: Array) -> Array:
-        more = (math.prod(self.terms.values()) - 1) * parameter.shape[-1]
-        return jnp.pad(parameter, [(0, 0)] * (parameter.ndim - 1) + [(0, more)])
-
-    def divide(self, weight: Array, name: str) -> Array:
-        if self.terms[name] == 1:
-            return (weight / self.sets[name].divisor(weight)).astype(weight.dtype)
-        outer = list(self.terms.values())[: list(self.terms).index(name) + 1]
-        return jnp.roll(weight, weight.shape[-1] // math.prod(outer), -1)
-
-    def fold(self, y: Array) -> Array:
-        for name, count in self.terms.items():
-            *lower, y = jnp.split(y, count, -1)
-            for term in reversed(lower):
-                y = term + y / self.sets[name].divisor(y)
-        return y
+    def pad(self, x: Array, count: int) -> Array:
+        return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, count)])

@@ -1,10 +1,11 @@
 """Biases, where there are too many to give each a line."""
 
-import string
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+
+from ..common.patterns import _by_pattern
 
 
 def _on_cells(
@@ -16,22 +17,13 @@ def _on_cells(
 ) -> Tensor:
     """The sum of the biases, each on the cells whose `indices` fit its pattern."""
     rows = dict(zip(patterns, bias.unbind(), strict=True))
-    zero = bias.new_zeros(bias.shape[-1])
 
-    def total(start: str) -> Tensor:
-        """That of the patterns which begin with `start`."""
-        if (axis := len(start)) == len(sets):
-            return rows.get(start, zero)
-        *earlier, new = list(string.ascii_lowercase[: len(set(start)) + 1])
-        y = total(start + new)
-        for letter in earlier:
-            if sets[other := start.index(letter)] == sets[axis]:
-                equal = indices[axis] == indices[other]
-                tied = total(start + letter)
-                y = torch.where(equal, tied, y) if distinct else y + equal * tied
-        return y
+    def tie(axis: int, other: int, y: Tensor, tied: Tensor) -> Tensor:
+        equal = indices[axis] == indices[other]
+        return torch.where(equal, tied, y) if distinct else y + equal * tied
 
-    return total("") + sum(torch.zeros_like(i, dtype=bias.dtype) for i in indices)
+    total = _by_pattern(rows, bias.new_zeros(bias.shape[-1]), sets, tie)
+    return total + sum(torch.zeros_like(i, dtype=bias.dtype) for i in indices)
 
 
 def _indices(sizes: Sequence[int], device: torch.device) -> list[Tensor]:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ..common.orbit import _Merges
-from .entities import _IndexSet
+from ..common.orbit import _Merges, _Polynomials
 
 
 class _BasisChange(_Merges):
@@ -46,33 +44,8 @@ class _BasisChange(_Merges):
         return self.on_device[device]
 
 
-class _Powers:
-    """Under "mean", the free weights are polynomials in each index set's 1 / n.
+class _Powers(_Polynomials):
+    roll, split = staticmethod(torch.roll), staticmethod(torch.chunk)
 
-    Where n differs by sample, each power gets output channels of its own.
-    """
-
-    def __init__(self, degrees: dict[str, tuple[_IndexSet, int]]) -> None:
-        self.sets = {name: n for name, (n, _) in degrees.items()}
-        self.terms = {
-            name: degree + 1 if n.mask is not None and n.aggregation == "mean" else 1
-            for name, (n, degree) in degrees.items()
-        }
-
-    def widen(self, parameter: Tensor) -> Tensor:
-        more = (math.prod([*self.terms.values()]) - 1) * parameter.shape[-1]
-        return nn.functional.pad(parameter, (0, more)) if more else parameter
-
-    def divide(self, weight: Tensor, name: str) -> Tensor:
-        if self.terms[name] == 1:
-            return weight / self.sets[name].divisor(weight)
-        outer = list(self.terms.values())[: list(self.terms).index(name) + 1]
-        return weight.roll(weight.shape[-1] // math.prod(outer), -1)
-
-    def fold(self, y: Tensor) -> Tensor:
-        for name, count in self.terms.items():
-            if count > 1:
-                *lower, y = y.chunk(count, -1)
-                for term in reversed(lower):
-                    y = term + y / self.sets[name].divisor(y)
-        return y
+    def pad(self, x: Tensor, count: int) -> Tensor:
+        return nn.functional.pad(x, (0, count))
