@@ -188,7 +188,8 @@ def _check_compatible(source: Form, target: Form) -> None:
 
 def _check_aggregations(source: Form, target: Form) -> None:
     sums = [p for p, ops in source.ops.items() if any(op.summation for op in ops)]
-    listed = source.sparse and target.sparse and any(p.source.order > 1 for p in sums)
+    orders = [x.order for pair in sums for x in pair.source.operands]
+    listed = source.sparse and target.sparse and max(orders, default=0) > 1
     if sums and source.takes_maxima != target.takes_maxima:
         reason = "maxima are not sums"
     elif listed and (source.scale is mean) != (target.scale is mean):

@@ -103,9 +103,10 @@ def layer_values(layer: Any, form: Form) -> Values:
 
 
 def channels(layer: Any, pair: Pair) -> tuple[int, int]:
+    """Those of a pair's weights. A product is as wide as its widest factor."""
     reads, writes = layer.in_channels, layer.out_channels
     return (
-        reads[pair.source.name] if pair.source.name else reads,
+        max(reads[x.name] if x.name else reads for x in pair.source.operands),
         writes[pair.target.name] if pair.target.name else writes,
     )
 

@@ -127,7 +127,7 @@ class PythonParts:
             if self.k1 > 1:
                 x = f"{self.library.define('_square', self._square)}(x)"
             elif not self.k1 and term.op.broadcast:
-                size = printer.helper("cells._given_size")
+                size = self.library.use("common.signature._given_size")
                 printer.sets_name = f"{size}(n, mask)"
             return op_body(term, printer, x)
         body, source = op_body(term, printer, x), term.pair.source

@@ -1,4 +1,4 @@
-"""Checking the arguments of a layer with several tensors or index sets."""
+"""Checking a layer's tensors, and finding the sizes of their index sets."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -103,3 +103,13 @@ def _checked_shape(what: str, tensor: Any, axes: Sequence[Any]) -> list[int]:
         wanted = ", ".join(map(str, axes))
         raise ValueError(f"{what} must be a tensor [*batch, {wanted}], got {got}")
     return shape
+
+
+def _given_size(n: int | None, mask: object) -> int:
+    """x has no axis of size n, so the caller gives n or a mask of shape [*batch, n]."""
+    if n is not None:
+        return n
+    if not hasattr(mask, "shape"):
+        raise ValueError("x has order 0: pass n= or mask= for the output's size")
+    size: int = mask.shape[-1]
+    return size

@@ -5,15 +5,6 @@ import jax.numpy as jnp
 from jax import Array
 
 
-def _given_size(n: int | None, mask: Array | None) -> int:
-    """x has no axis of size n, so the caller gives n or a mask of shape [*batch, n]."""
-    if n is not None:
-        return n
-    if mask is None:
-        raise ValueError("x has order 0: pass n= or mask= for the output's size")
-    return mask.shape[-1]
-
-
 def _aggregate(x: Array, axes: list[int], reduce: str) -> Array:
     if reduce not in ("sum", "max"):
         raise ValueError(f"reduce is 'sum' or 'max', not {reduce!r}")

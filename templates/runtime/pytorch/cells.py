@@ -4,15 +4,6 @@ import torch
 from torch import Tensor
 
 
-def _given_size(n: int | None, mask: Tensor | None) -> int:
-    """x has no axis of size n, so the caller gives n or a mask of shape [*batch, n]."""
-    if n is not None:
-        return n
-    if not isinstance(mask, Tensor):
-        raise ValueError("x has order 0: pass n= or mask= for the output's size")
-    return mask.shape[-1]
-
-
 def _aggregate(x: Tensor, dims: list[int], reduce: str) -> Tensor:
     if reduce not in ("sum", "max"):
         raise ValueError(f"reduce is 'sum' or 'max', not {reduce!r}")
