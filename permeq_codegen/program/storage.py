@@ -192,7 +192,7 @@ def read_once(schedule: Program) -> dict[Step, list[Sum]]:
 
 def maps_in(program: Program) -> list[Map]:
     """Every map that the program's cells move along."""
-    found = [Map(space_of(step), Space(()), ()) for step in program.of_kind(Biases)]
+    found = []
     for step in program.of_kind(Sum):
         for update in step.updates:
             for factor in update.tensors:

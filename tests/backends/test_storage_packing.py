@@ -121,25 +121,20 @@ def test_bad_arguments_for_named_tensors(unformatted, arguments, cause):
 @pytest.mark.parametrize("method", ["forward", "reference_forward"])
 def test_what_does_not_fit_a_layer(packed, sparse, method):
     sizes, cells = file_of(packed).Packing([3, 2]), Batch(sparse, {"n": [3]}, 1).packing
-    pooling = packing_class(plain(2, 0), "packed")([3, 2])
+    ratings = packing_class(RATINGS, "packed")(SIZES)
+    lift = packing_class(plain(1, 2), "sparse")([3, 2], None, [[0], [1]])
     for layer, shape, packing, cause in [
         (packed, [12, 2], sizes, r"13 rows that the Packing's sizes give, got \[12, 2"),
         (sparse, [8, 2], cells, "9 rows that the Packing's cells give"),
         (packed, [2, 3, 3, 2], sizes, r"must be \[cells, channels\]"),
         (packed, [13, 4], sizes, "must have 2 channels"),
-        (packed, [13, 2], torch.tensor([3, 2]), "own packed file, got Tensor"),
-        (packed, [9, 2], cells, "does not fit"),
-        (sparse, [13, 2], sizes, "does not fit"),
-        *[(packed, [13, 2], pooling, "does not fit")] * (method == "forward"),
+        (packed, [13, 2], torch.tensor([3, 2]), "Expected a Packing, got Tensor"),
+        (packed, [13, 2], ratings, r"does not fit.*\['user', 'item'\].*layer \['n'\]"),
+        (sparse, [13, 2], sizes, r"does not fit.*no cells for the input \[n,n\]"),
+        (sparse, [1, 2], lift, "does not fit.*no cells for the input"),
     ]:
         with pytest.raises(ValueError, match=cause):
             getattr(layer, method)(torch.ones(shape).double(), packing)
-
-
-def test_a_packing_serves_another_file_whose_maps_it_has(packed):
-    batch = Batch(make_for(plain(2, 1), storage="packed"), {"n": [3, 2]})
-    batch.packing = file_of(packed).Packing([3, 2])
-    assert_same(batch.result(), batch.expected())
 
 
 def test_a_packing_keeps_its_own_copy_and_takes_no_samples(sparse):

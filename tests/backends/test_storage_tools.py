@@ -52,14 +52,19 @@ def test_the_path_of_other_devices_needs_no_values(storage, aggregation):
 
 
 @pytest.mark.parametrize("density", [0.5, 1])
-def test_many_blocks_and_long_bags(storage, density, monkeypatch):
+def test_many_blocks_and_long_sums(storage, density, monkeypatch):
     layer = make_for(plain(2, 2), storage=storage)
     monkeypatch.setattr(file_of(layer), "_CACHED_VALUES", 1)
-    monkeypatch.setattr(file_of(layer), "_LONGEST_BAG", 16)
-    batch = Batch(layer, {"n": [70, 3]}, density)
-    assert all(m.scattering.pieces for m in batch.packing.maps.values() if m.summed)
+    monkeypatch.setattr(file_of(layer), "_CHUNK", 16)
+    batch = Batch(layer, {"n": [70, 0, 3, 32]}, density)
     expected = batch.with_gradients(batch.result(layer.reference_forward))
     assert_same(batch.with_gradients(batch.result()), expected)
+    with flop_counter.FlopCounterMode(display=False):  # the path of other devices
+        y = batch.result()
+    assert_same(batch.with_gradients(y), expected)
+    cells = layer._cells(batch.x[""], batch.packing)
+    long = cells.map("[a] -> []" if storage == "packed" else "x[ab] -> [b]")
+    assert long.scattering().of_chunks and len(long.stages()) == 2
 
 
 def test_first_and_second_derivatives(batch):

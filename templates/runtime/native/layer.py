@@ -120,11 +120,10 @@ class _Native:
 
 class _PackedNative(_Native):
     def batch(self, x: Tensor, n: Any) -> _Batch | None:
-        sizes = [n.packing.sizes[name] for name in self.sets]
+        sizes = [n.indices.sizes[name] for name in self.sets]
         if n.aggregation == "max" or not _are_plain(sizes):
             return None
-        spaces = [n.packing.space(*sets) for sets in ([], *self.outputs.values())]
-        samples, *rows = [space.sample.shape[0] for space in spaces]
+        samples, *rows = [n.indices.count(y) for y in ([], *self.outputs.values())]
         return _Batch(
             samples,
             [0] * len(sizes),

@@ -3,25 +3,47 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..pytorch.entities import _IndexSet
-from .bags import _takes_bags
-from .fans import _add_products, _sum_spread
+from .checks import _check_rows
+from .fused import _add_products, _FusedMaps
+from .indices import _Indices
 from .maps import _Map
-from .packed import _check_rows, _PackedBatch
-from .spaces import _Space
+from .segments import _takes_fast_path
+from .spaces import _AllCells, _Space
 
 
-class _Cells(NamedTuple):
-    """Moves rows along the Packing's maps. `reference_n` is by index set."""
+class _Cells:
+    """Moves rows along maps, each of which a key such as "[ab] -> [ba]" describes.
 
-    packing: _PackedBatch
-    aggregation: str
-    reference_n: Mapping[str, float | None]
+    Each side of a key has the name of a sparse tensor's space, or none where every
+    cell is stored. Index sets other than n are given as in "[a:user, b:item] -> [a]".
+
+    `kind` is the Packing class of the layer's file, and `packing` may be of any file.
+    `reference_n` is by index set.
+    """
+
+    def __init__(
+        self,
+        packing: Any,
+        kind: Any,
+        aggregation: str = "sum",
+        reference_n: Mapping[str, float | None] | None = None,
+    ) -> None:
+        if not hasattr(packing, "_index_tensors"):
+            raise ValueError(f"Expected a Packing, got {type(packing).__name__}.")
+        self.packing, self.kind = packing, kind
+        self.aggregation, self.reference_n = aggregation, reference_n or {}
+        self.indices: _Indices = packing._index_tensors.for_call()
+        self.known: dict[str, Any] = {}  # the spaces and maps, by name and by key
+        if self.indices.is_traced or kind not in packing._known:
+            kind._check_fit(self.indices)
+        if not self.indices.is_traced:
+            self.known = packing._known.setdefault(kind, {})
 
     def gather(self, x: Tensor, key: str) -> Tensor:
         """Each cell on the left of the key reads the one on its right."""
@@ -37,71 +59,71 @@ class _Cells(NamedTuple):
 
     def collect(self, x: Tensor, *keys: str) -> list[Tensor]:
         """A pool for each key that drops an index, and a gather for each diagonal."""
-        maps = list(map(self.map, keys))
-        if self.aggregation == "max" or not self._has_fan(keys, x):
+        maps = [self.map(key) for key in keys]
+        if self.aggregation == "max" or not _takes_fast_path(x):
             return [
                 self.pool(x, key) if along.summed else along.gather(x)
                 for key, along in zip(keys, maps, strict=True)
             ]
         return [
             along.divided(part, self.aggregation, self.reference_n)
-            for along, part in zip(
-                maps, self.packing.fans[keys].collect(x), strict=True
-            )
+            for along, part in zip(maps, _FusedMaps(maps).collect(x), strict=True)
         ]
 
     def spread(self, parts: dict[str, Tensor]) -> Tensor:
         """The sum of the parts, each repeated or put on a diagonal by its key."""
-        if self._has_fan(tuple(parts), *parts.values()):
-            return self.packing.fans[tuple(parts)].spread(*parts.values())
-        return _sum_spread(list(map(self.map, parts)), list(parts.values()))
+        return _FusedMaps([self.map(key) for key in parts]).spread(*parts.values())
 
     def add_products(self, y: Tensor, x: Tensor, weights: dict[str, Tensor]) -> Tensor:
         """y plus gather(x @ weight, key) for each key. It may overwrite y."""
-        maps = list(map(self.map, weights))
-        if _takes_bags(y, x, *weights.values()):
-            return _add_products(y, x, maps, *weights.values())
+        if _takes_fast_path(y, x, *weights.values()):
+            return _add_products(y, x, list(map(self.map, weights)), *weights.values())
         for key, weight in weights.items():
             y = y + self.gather(x @ weight, key)
         return y
 
-    def _has_fan(self, keys: tuple[str, ...], *tensors: Tensor) -> bool:
-        return _takes_bags(*tensors) and keys in self.packing.fans
+    def space(self, name: str) -> _Space:
+        """Such as "[n,n]" for every cell, or "x.edge" for those of a sparse input."""
+        if name not in self.known:
+            self.known[name] = self.kind._space(self.indices, name)
+        space: _Space = self.known[name]
+        return space
 
     def map(self, key: str) -> _Map:
-        if key not in self.packing.maps:
+        if key not in self.known:
+            self.known[key] = self._described(key)
+        along: _Map = self.known[key]
+        return along
+
+    def _described(self, key: str) -> _Map:
+        (name, left), (other, right) = [s[:-1].split("[") for s in key.split(" -> ")]
+        axes = tuple(ord(letter) - ord("a") for letter in right)
+        if name:
+            source = self.space(name)
+        elif ":" in left:
+            source = _AllCells(self.indices, [axis[2:] for axis in left.split(", ")])
+        else:
+            source = _AllCells(self.indices, "n" * len(left))
+        target = _AllCells(self.indices, [source.axes[axis] for axis in axes])
+        return _Map(source, self.space(other) if other else target, axes)
+
+    def check(self, what: str, x: object, name: str, channels: int) -> None:
+        """That an input has a row for each cell of the space `name`."""
+        if not isinstance(x, Tensor):
+            raise ValueError(f"{what} must be a tensor, got {type(x).__name__}.")
+        _check_rows(what, x, self.space(name))
+        if x.shape[1] != channels:
+            shape = list(x.shape)
+            raise ValueError(f"{what} must have {channels} channels, got {shape}.")
+        if x.device != self.indices.device:
             raise ValueError(
-                f"This Packing does not fit the layer: it lacks the map {key!r}. "
-                "Build it with the Packing of the layer's own file."
+                f"{what} is on {x.device}, but the Packing on {self.indices.device}: "
+                "use packing.to(device)."
             )
-        return self.packing.maps[key]
-
-
-def _check_packing(layer: str, packing: object, kind: type[_PackedBatch]) -> None:
-    if type(packing) is not kind and not kind.suits(packing):
-        got = type(packing).__name__
-        raise ValueError(
-            f"{layer} expects the Packing of its own {kind.storage} file, got "
-            + ("one that does not fit it." if got == "Packing" else f"{got}.")
-        )
-
-
-def _check_input(what: str, x: object, space: _Space, channels: int) -> None:
-    if not isinstance(x, Tensor):
-        raise ValueError(f"{what} must be a tensor, got {type(x).__name__}.")
-    cause = "the Packing's sizes" if space.complete else "the Packing's cells"
-    _check_rows(what, x, space.sample.shape[0], cause)
-    if x.shape[1] != channels:
-        raise ValueError(f"{what} must have {channels} channels, got {list(x.shape)}.")
-    if x.device != space.sample.device:
-        raise ValueError(
-            f"{what} is on {x.device}, but the Packing on {space.sample.device}: "
-            "use packing.to(device)."
-        )
 
 
 def _for_each_sample(row: Tensor, cells: _Cells) -> Tensor:
-    return row.repeat(cells.packing.sizes[cells.packing.index_sets[0]].shape[0], 1)
+    return row.repeat(cells.indices.count(()), 1)
 
 
 def _columns(space: _Space) -> list[Tensor]:
@@ -112,7 +134,7 @@ def _columns(space: _Space) -> list[Tensor]:
 def _sample_growth(exponent: Tensor, cells: _Cells, typical_n: float) -> Tensor:
     """(n / typical_n) ** exponent as [samples, ops, in], with each sample's own n."""
     wide = torch.promote_types(exponent.dtype, torch.float32)
-    log_ratio = (cells.packing.sizes["n"].to(wide).clamp(min=1) / typical_n).log()
+    log_ratio = (cells.indices.sizes["n"].to(wide).clamp(min=1) / typical_n).log()
     return (log_ratio[:, None, None] * exponent).exp().to(exponent.dtype)
 
 
@@ -120,5 +142,5 @@ def _index_set(cells: _Cells, name: str, *axes: str) -> _IndexSet:
     """An index set as the rows of a packed tensor see it: each row is a sample."""
     sizes = None  # in the place of the mask, of which only the sum is read
     if cells.aggregation == "mean":
-        sizes = cells.packing.sizes[name][cells.packing.space(*axes).sample, None]
+        sizes = cells.indices.sizes[name][_AllCells(cells.indices, axes).sample, None]
     return _IndexSet(0, sizes, cells.aggregation, cells.reference_n.get(name))

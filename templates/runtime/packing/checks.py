@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .spaces import _MOST_ROWS, _Entities, _starts
+from .indices import _MOST_ROWS, _assert, _Axes, _Indices, _number, _tally
+from .spaces import _AllCells, _Space
 
 
 def _by_name(given: Any, names: Sequence[str], what: str) -> dict[str, Any]:
@@ -25,78 +26,103 @@ def _by_name(given: Any, names: Sequence[str], what: str) -> dict[str, Any]:
 
 def _integers(given: Any, what: str) -> Tensor:
     """A copy in int64, so that a later change to `given` does no harm."""
-    try:
-        values = torch.as_tensor(given)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise ValueError(f"{what} must be a tensor of integers: {error}") from None
+    values: Tensor = given
+    if not isinstance(given, Tensor):
+        try:
+            values = torch.as_tensor(given, device="cpu")
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise ValueError(f"{what} must be a tensor of integers: {error}") from None
     inexact = values.is_floating_point() or values.is_complex()
-    if values.numel() and (inexact or values.dtype == torch.bool):
+    if (inexact or values.dtype == torch.bool) and values.numel():
         raise ValueError(f"{what} must be integers, got {values.dtype}.")
-    return values.to(torch.long, copy=True)
+    return values.to(torch.long, memory_format=torch.contiguous_format, copy=True)
 
 
-def _read_sizes(
-    given: Any, names: Sequence[str], device: torch.device | None
-) -> dict[str, _Entities]:
+def _read_sizes(given: Any, names: Sequence[str], like: Sequence[Any]) -> _Indices:
+    """On the device of the first tensor in `like` or `given`, or else the default."""
     if len(names) == 1 and not isinstance(given, Mapping):
         given = {names[0]: given}
     given = _by_name(given, names, "sizes")
-    entities = {}
-    for name in names:
-        what = f"sizes[{name!r}]" if len(names) > 1 else "sizes"
+    tensors = [each for each in (*like, *given.values()) if isinstance(each, Tensor)]
+    device = (tensors[0] if tensors else torch.empty(0)).device
+    labels = {name: f"sizes[{name!r}]" if names[1:] else "sizes" for name in names}
+    sizes = {}
+    for name, what in labels.items():
         if name not in given:
             raise ValueError(f"sizes lacks the index set {name!r}.")
-        sizes = _integers(given[name], what).to(device)
-        device = sizes.device
-        if sizes.dim() != 1:
-            raise ValueError(f"{what} must be [samples], got {list(sizes.shape)}.")
-        if (sizes < 0).any():
-            raise ValueError(f"{what} cannot be negative, got {int(sizes.min())}.")
-        if sizes.clamp(max=_MOST_ROWS + 1).sum() > _MOST_ROWS:
+        sizes[name] = _integers(given[name], what)
+        if sizes[name].dim() != 1:
+            shape = list(sizes[name].shape)
+            raise ValueError(f"{what} must be [samples], got {shape}.")
+        if sizes[name].shape != sizes[names[0]].shape:
+            samples = {name: len(each) for name, each in sizes.items()}
+            raise ValueError(f"sizes disagree on the number of samples: {samples}.")
+    indices = _Indices({name: each.to(device) for name, each in sizes.items()}, {})
+    if indices.for_call().is_traced:
+        _assert(_number(torch.cat([*indices.sizes.values()]).lt(0).sum()) == 0)
+        return indices
+    indices.host = {name: each.tolist() for name, each in sizes.items()}
+    for name, what in labels.items():
+        if (least := min(indices.host[name], default=0)) < 0:
+            raise ValueError(f"{what} cannot be negative, got {least}.")
+        if sum(indices.host[name]) > _MOST_ROWS:
             raise ValueError(f"{what} add up to more than {_MOST_ROWS} entities.")
-        sample = torch.repeat_interleave(sizes)
-        entities[name] = _Entities(name, sizes, _starts(sizes), sample)
-    samples = {name: len(each.sizes) for name, each in entities.items()}
-    if len(set(samples.values())) > 1:
-        raise ValueError(f"sizes disagree on the number of samples: {samples}.")
-    return entities
+    return indices
 
 
-def _read_cells(given: Any, axes: Sequence[_Entities], what: str) -> list[Tensor]:
-    """One index tensor for each axis. Each cell must lie within one sample."""
-    cells = _integers(given, what).to(axes[0].sizes.device)
-    if cells.dim() != 2 or len(cells) != len(axes):
+def _read_cells(given: Any, indices: _Indices, axes: _Axes, what: str) -> Tensor:
+    """[order, count]. Each cell must lie within one sample."""
+    cells = _integers(given, what).to(indices.device)
+    if cells.dim() != 2 or cells.shape[0] != len(axes):
         message = f"{what} must be [{len(axes)}, count], got {list(cells.shape)}."
         if cells.dim() == 2 and cells.shape[1] == len(axes):
             message += f" It seems to be transposed: pass {what}.T."
         raise ValueError(message)
-    for axis, index in zip(axes, cells, strict=True):
-        outside = (index < 0) | (index >= len(axis.sample))
-        if outside.any():
-            raise ValueError(
-                f"{what} has the cell {_first_cell(cells, outside)}, which is out of "
-                f"range: sizes give {len(axis.sample)} entities of {axis.name!r}."
-            )
-    samples = [axis.sample[index] for axis, index in zip(axes, cells, strict=True)]
+    samples: list[Tensor] = []
+    for axis, name in enumerate(axes):
+        entities, index = _AllCells(indices, [name]), cells[axis]
+        count = "fewer" if indices.is_traced else entities.rows
+        fault = f", which is out of range: sizes give {count} entities of {name!r}."
+        _refuse(indices, cells, (index < 0) | (index >= entities.rows), what, fault)
+        samples.append(entities.sample.index_select(0, index))
+    fault = (
+        ", which spans two samples. Entities are numbered through the batch, not in "
+        "each sample."
+    )
     for other in samples[1:]:
-        if (spans := other != samples[0]).any():
-            raise ValueError(
-                f"{what} has the cell {_first_cell(cells, spans)}, which spans two "
-                "samples. Entities are numbered through the batch, not in each sample."
-            )
-    return [index.clone() for index in cells]
+        _refuse(indices, cells, other != samples[0], what, fault)
+    return cells
 
 
-def _refuse_repeats(cells: Sequence[Tensor], rows: Tensor, what: str) -> None:
-    """`rows` has the same number for two cells just where they are equal."""
-    repeated = torch.bincount(rows)[rows] > 1
-    if repeated.any():
+def _refuse_repeats(space: _Space, cells: Tensor, rows: Tensor, what: str) -> None:
+    """`rows` are those of the cells in `space`."""
+    fault = (
+        " repeated. Coalesce first: torch.sparse_coo_tensor(cells, values).coalesce() "
+        "adds up the repeats, and has the results as .indices() and .values()."
+    )
+    repeated = _tally(rows, space.rows).index_select(0, rows) > 1
+    _refuse(space.indices, cells, repeated, what, fault)
+
+
+def _refuse(
+    indices: _Indices, cells: Tensor, bad: Tensor, what: str, fault: str
+) -> None:
+    """Name the first bad cell. A traced graph can only assert that there is none."""
+    if indices.is_traced:
+        _assert(_number(bad.sum()) == 0)
+    elif bad.any():
+        cell = tuple(cells[:, bad][:, 0].tolist())
+        raise ValueError(f"{what} has the cell {cell}{fault}")
+
+
+def _check_rows(what: str, x: Tensor, space: _Space) -> None:
+    indices, rows = space.indices, space.rows
+    is_known = indices.host is not None and tuple(sorted(space.axes)) in indices.counts
+    if indices.is_traced and space.complete and not is_known:
+        _assert(x.shape[0] == rows)  # a number that the graph itself reads
+    if x.dim() != 2 or x.shape[0] != rows:
         raise ValueError(
-            f"{what} has the cell {_first_cell(cells, repeated)} repeated. Coalesce "
-            "first: torch.sparse_coo_tensor(cells, values).coalesce() adds up the "
-            "values of repeated cells, and has the results as .indices() and .values()."
+            f"{what} must be [cells, channels], with the {rows} rows that the "
+            f"Packing's {'sizes' if space.complete else 'cells'} give, got "
+            f"{list(x.shape)}."
         )
-
-
-def _first_cell(cells: Tensor | Sequence[Tensor], chosen: Tensor) -> tuple[int, ...]:
-    return tuple(int(index[chosen][0]) for index in cells)

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .cells import _Cells
-from .listed import _with_mirror_images
-from .packed import _check_rows
+from .checks import _check_rows
+from .indices import _Indices
+from .maps import _segment_max, _wide
 from .spaces import _mirror_images, _Space
-from .sparse import _SparseSelf
 
 
 class _Match(NamedTuple):
@@ -34,7 +33,7 @@ def _match(space: _Space, *variables: str, distinct: bool = False) -> _Match:
     for i, j in itertools.combinations(range(len(variables)), 2):
         if variables[i] == variables[j]:
             fits &= space.cells[i] == space.cells[j]
-        elif distinct and space.axes[i] is space.axes[j]:
+        elif distinct and space.axes[i] == space.axes[j]:
             fits &= space.cells[i] != space.cells[j]
     rows = fits.nonzero().squeeze(1)
     values = {v: index[rows] for v, index in zip(variables, space.cells, strict=True)}
@@ -54,22 +53,24 @@ def _transfer(
     """
     if reduce not in ("sum", "max"):
         raise ValueError(f"reduce is 'sum' or 'max', not {reduce!r}")
-    _check_rows("x", x, len(read.space.sample), "the Packing's sizes and cells")
+    _check_rows("x", x, read.space)
     group = torch.cat([read.space.sample[read.rows], write.space.sample[write.rows]])
     keys, group = torch.unique(group, return_inverse=True)
     for ours, theirs in [*((v, v) for v in read.values if v in write.values), *equal]:
         value = torch.cat([read.values[ours], write.values[theirs]])
         keys, group = torch.unique(group * 2**31 + value, return_inverse=True)
     source, target = torch.split(group, [len(read.rows), len(write.rows)])
-    cells, pooled = x[read.rows], x.new_zeros(len(keys), x.shape[1])
+    widest = torch.float32 if x.is_mps else torch.float64  # for long running sums
+    cells = x[read.rows].to(torch.promote_types(x.dtype, widest))
     if reduce == "sum":
-        pooled = pooled.index_add(0, source, cells)
+        pooled = cells.new_zeros(len(keys), x.shape[1]).index_add(0, source, cells)
     else:
-        lowest = pooled.index_fill(0, source, -torch.inf)
-        index = source.unsqueeze(1).expand_as(cells)
-        pooled = lowest.scatter_reduce(0, index, cells, "amax")
-    y = x.new_zeros(len(write.space.sample), x.shape[1])
-    return y.index_copy(0, write.rows, pooled[target])
+        is_empty = source.bincount(minlength=len(keys)).unsqueeze(1) == 0
+        pooled = _segment_max(cells, source, is_empty)
+    y = cells.new_zeros(write.space.rows, x.shape[1])
+    is_count = reduce == "sum" and not (x.is_floating_point() or x.is_complex())
+    y = y.index_copy(0, write.rows, pooled[target])
+    return y.to(torch.long if is_count else x.dtype)
 
 
 def _transfer_distinct(
@@ -90,24 +91,30 @@ def _aggregated(
     op: Callable[..., Tensor], x: Tensor, cells: _Cells, summed: list[str], y: _Space
 ) -> Tensor:
     """An op on the rows `y`, with the layer's aggregation over the sets `summed`."""
-    packing, aggregation, reference_n = cells
+    packing, aggregation = cells.packing, cells.aggregation
     if aggregation == "max":
         return op(x, packing, "max")
-    total = op(x.to(torch.promote_types(x.dtype, torch.float32)), packing)
-    if aggregation == "mean" and packing.storage == "sparse":
+    total = op(_wide(x), packing)
+    if aggregation == "mean" and cells.kind.storage == "sparse":
         stored = op(total.new_ones(len(x), 1), packing)
         return (total / stored.clamp(min=1)).to(x.dtype)
     for name in summed:
-        sizes = packing.sizes[name][y.sample, None].clamp(min=1)
-        total = total / (sizes if aggregation == "mean" else reference_n.get(name) or 1)
+        if aggregation == "mean":
+            total = total / cells.indices.sizes[name][y.sample, None].clamp(min=1)
+        else:
+            total = total / (cells.reference_n.get(name) or 1)
     return total.to(x.dtype)
 
 
-def _mirrored(packing: _SparseSelf) -> _SparseSelf:
+def _mirrored(cells: _Cells, *outputs: str) -> _Cells:
     """For the op functions: the same batch, with all that its outputs average over."""
-    wider = copy.copy(packing)
-    wider.outputs = {k: _with_mirror_images(y) for k, y in packing.outputs.items()}
-    return wider
+    listed = dict(cells.indices.listed)
+    for name in outputs:
+        space = cells.space(f"{name}(mirrored)")
+        listed[name, space.axes] = None if space.complete else torch.stack(space.cells)
+    wider: Any = object.__new__(cells.kind)
+    wider._hold(_Indices(cells.indices.sizes, listed))
+    return _Cells(wider, cells.kind, cells.aggregation, cells.reference_n)
 
 
 def _mean_of_images(y: Tensor, space: _Space, wanted: _Space) -> Tensor:

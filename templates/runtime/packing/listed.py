@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from .spaces import _AllCells, _Entities, _mirror_images, _Space
+from .indices import _Axes, _Indices, _tally
+from .spaces import _AllCells, _mirror_images, _Space
+
+# The cells, the sorted keys at each axis but the first, and the row of each rank.
+_Ranking = tuple[Sequence[Tensor], Sequence[Tensor], Tensor]
 
 
 class _ListedCells(_Space):
-    """Some of the cells, of order 2 or more, in any order.
+    """The cells that `make` gives, of order 2 or more and in any order.
+
+    With `merge`, a cell that is given several times gets one row.
 
     They are ranked one axis at a time. A key is a rank times a number of entities,
     so it fits int64 at every order, as (i * n + j) * n + k would not.
@@ -20,63 +26,117 @@ class _ListedCells(_Space):
     complete = False
 
     def __init__(
-        self, axes: Sequence[_Entities], cells: Sequence[Tensor], merge: bool = False
+        self,
+        indices: _Indices,
+        axes: _Axes,
+        key: Hashable,
+        make: Callable[[], Sequence[Tensor]],
+        merge: bool = False,
     ) -> None:
-        """With `merge`, a cell that is listed several times gets one row."""
-        self.axes = tuple(axes)
-        self.keys = []
+        self.indices, self.axes, self.key = indices, axes, key
+        self.make, self.merge = make, merge
+
+    @property
+    def rows(self) -> int:
+        return self.cells[0].shape[0]
+
+    @property
+    def cells(self) -> tuple[Tensor, ...]:
+        return tuple(self.ranking()[0] if self.merge else self.make())
+
+    @property
+    def sample(self) -> Tensor:
+        entities = _AllCells(self.indices, self.axes[:1])
+        return self.indices.cached(
+            ("sample", self.key), lambda: entities.sample.index_select(0, self.cells[0])
+        )
+
+    def ranking(self) -> _Ranking:
+        return self.indices.cached(("ranking", self.key), self._ranked, sorts=True)
+
+    def _ranked(self) -> _Ranking:
+        cells, levels = self.make(), []
         rank = cells[0]
-        for axis, index in zip(axes[1:], cells[1:], strict=True):
-            key = rank * len(axis.sample) + index
+        for name, index in zip(self.axes[1:], cells[1:], strict=True):
+            key = rank * self.indices.count([name]) + index
             keys, rank = torch.unique(key, return_inverse=True)
-            self.keys.append(keys)
-        rows = torch.arange(len(rank), device=rank.device)
-        self.row_of_rank = rank.new_empty(len(keys)).scatter_(0, rank, rows)
-        if merge:
-            cells = [index[self.row_of_rank] for index in cells]
-            self.row_of_rank = rows[: len(keys)].clone()
-        self.cells = tuple(cells)
-        self.sample = axes[0].sample[cells[0]]
+            levels.append(nn.functional.pad(keys, (0, 1), value=2**62))  # above all
+        rows = self.indices.arange(rank.shape[0])
+        row_of_rank = torch.zeros_like(levels[-1]).scatter(0, rank, rows)
+        if not self.merge:
+            return [], levels, row_of_rank
+        cells = [index.index_select(0, row_of_rank[:-1]) for index in cells]
+        return cells, levels, self.indices.arange(row_of_rank.shape[0])
 
     def find(self, sample: Tensor, cells: Sequence[Tensor]) -> Tensor:
-        if not len(self.sample):
-            return torch.zeros_like(sample)
-        rank, found = cells[0], torch.ones_like(sample, dtype=torch.bool)
-        for axis, index, keys in zip(self.axes[1:], cells[1:], self.keys, strict=True):
-            key = rank * len(axis.sample) + index
-            rank = torch.searchsorted(keys, key).clamp_(max=len(keys) - 1)
-            found &= keys[rank] == key
-        return torch.where(found, self.row_of_rank[rank], len(self.sample))
+        _, levels, row_of_rank = self.ranking()
+        rank, missing = cells[0], torch.zeros_like(sample, dtype=torch.bool)
+        for name, index, keys in zip(self.axes[1:], cells[1:], levels, strict=True):
+            key = rank * self.indices.count([name]) + index
+            rank = torch.searchsorted(keys, key)
+            missing = missing | (keys.index_select(0, rank) != key)
+        return row_of_rank.index_select(0, rank).masked_fill(missing, self.rows)
 
 
-def _projected(space: _Space, *keep: int) -> _Space:
-    """The space of a sum over all axes but `keep`."""
-    return _part(space, keep, torch.ones_like(space.sample, dtype=torch.bool))
+def _listed_space(indices: _Indices, name: str, axes: _Axes) -> _Space:
+    """The rows of a sparse tensor. An output has by default those of its input."""
+    key = (name, axes) if (name, axes) in indices.listed else ("x" + name[1:], axes)
+    if key not in indices.listed:
+        side, what = ("input", "cells") if name[0] == "x" else ("output", "out_cells")
+        raise ValueError(
+            f"This Packing does not fit the layer: it lists no {what} for the {side} "
+            f"{name[2:]}[{','.join(axes)}]."
+        )
+    if (cells := indices.listed[key]) is None:
+        return _AllCells(indices, axes)
+    return _ListedCells(indices, axes, key, lambda: cells.unbind())
 
 
-def _on_diagonal(space: _Space, first: int, second: int) -> _Space:
-    """The space of the diagonal of two axes, which takes the place of the first."""
-    keep = [axis for axis in range(len(space.axes)) if axis != second]
-    return _part(space, keep, space.cells[first] == space.cells[second])
+def _derived(space: _Space, step: str) -> _Space:
+    """The space of "mirrored", or of a sum or diagonal such as "aab->b".
 
+    Each row of the latter covers the cells that fit the pattern and share its indices.
+    """
+    if step == "mirrored":
+        return space if space.complete else _with_mirror_images(space)
+    pattern, _, letters = step.partition("->")
+    kept = [pattern.index(letter) for letter in letters]
+    indices, key = space.indices, (space.key, step)
+    axes = tuple(space.axes[axis] for axis in kept)
 
-def _part(space: _Space, keep: Sequence[int], chosen: Tensor) -> _Space:
-    """The chosen rows, by their indices at `keep`. Order 1 has every cell."""
-    rows = chosen.nonzero().squeeze(1)
-    axes = [space.axes[axis] for axis in keep]
-    cells = [space.cells[axis][rows] for axis in keep]
-    part: _Space
-    if len(keep) > 1:
-        part = _ListedCells(axes, cells, merge=True)
-    else:
-        part = _AllCells(axes, space.axes[0].sizes)
-    covers = torch.ones_like(rows) if space.covers is None else space.covers[rows]
-    index = part.find(space.sample[rows], cells)
-    part.covers = torch.zeros_like(part.sample).index_add_(0, index, covers)
+    def fits() -> Tensor:
+        agree = torch.ones_like(space.sample, dtype=torch.bool)
+        for axis, letter in enumerate(pattern):
+            if pattern.index(letter) < axis:
+                agree = agree & (
+                    space.cells[axis] == space.cells[pattern.index(letter)]
+                )
+        return agree
+
+    def cells() -> list[Tensor]:
+        rows = fits().nonzero().squeeze(1)
+        return [space.cells[axis].index_select(0, rows) for axis in kept]
+
+    def plain() -> _Space:
+        if space.complete or len(axes) < 2:  # below order 2, every cell has a row
+            return _AllCells(indices, axes)
+        return _ListedCells(indices, axes, key, cells, merge=True)
+
+    def covers() -> Tensor:
+        index = plain().find(space.sample, [space.cells[axis] for axis in kept])
+        return _tally(index, plain().rows + 1, fits().long())[:-1]
+
+    part = plain()
+    if not space.complete:
+        part.key, part.count_covered = key, covers
     return part
 
 
 def _with_mirror_images(space: _Space) -> _Space:
     """The space that a symmetric output is averaged over."""
-    cells = [torch.cat(index) for index in zip(*_mirror_images(space), strict=True)]
-    return _ListedCells(space.axes, cells, merge=True)
+
+    def cells() -> list[Tensor]:
+        return [torch.cat(index) for index in zip(*_mirror_images(space), strict=True)]
+
+    key = space.key, "mirrored"
+    return _ListedCells(space.indices, space.axes, key, cells, merge=True)

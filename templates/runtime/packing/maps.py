@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
 
-from .bags import _Bags, _linear, _Singles, _takes_bags
-from .spaces import _Space
+from .indices import _starts, _tally, _Value
+from .segments import _CHUNK, _Gather, _linear, _SegmentSum, _takes_fast_path
+from .spaces import _AllCells, _Space
 
 
 class _Map:
@@ -18,74 +19,53 @@ class _Map:
     adjoint: a sum, or a write to a diagonal. A cell that is not stored reads as 0.
     """
 
-    def __init__(self, source: _Space, target: _Space, *axes: int) -> None:
-        self.source, self.target = source, target
-        self.summed = [own.name for i, own in enumerate(source.axes) if i not in axes]
-        self.is_identity = source is target and axes == tuple(range(len(axes)))
-        if self.is_identity:
-            return
-        self.index = target.find(source.sample, [source.cells[axis] for axis in axes])
-        rows = len(target.sample)
-        counts = torch.bincount(self.index, minlength=rows)[:rows]
-        if self.index.is_cpu:
-            self._fill_bags(counts)
-        if self.summed:
-            if source.covers is not None:
-                counts = counts.zero_().index_add_(0, self.index, source.covers)
-            self.covered = counts.unsqueeze(1)
-
-    def _fill_bags(self, counts: Tensor) -> None:
-        found = self.index < len(counts)
-        index = self.index.int()
-        stored = index if found.all() else index.masked_select(found)
-        self.gathering = _Singles(stored, found)
-        rows = torch.arange(len(index), dtype=index.dtype, device=index.device)
-        if self.summed:
-            in_order = (index[:-1] <= index[1:]).all()  # as in a sum over the last axes
-            members = rows if in_order else index.argsort(stable=True)
-            self.scattering = _Bags(members, counts)
-        else:  # one to one, so its inverse needs no sort
-            inverse = index.new_empty(len(counts) + 1)
-            inverse.scatter_(0, self.index, rows)
-            reached = counts > 0
-            self.scattering = _Singles(inverse[:-1].masked_select(reached), reached)
+    def __init__(self, source: _Space, target: _Space, axes: tuple[int, ...]) -> None:
+        self.source, self.target, self.axes = source, target, axes
+        self.indices, self.key = source.indices, (source.key, target.key, axes)
+        self.summed = [name for i, name in enumerate(source.axes) if i not in axes]
+        self.is_identity = source.key == target.key and list(axes) == sorted(axes)
+        self.is_packed = source.complete and target.complete
+        # Where n * n cells fit in memory, a sum over one n is short.
+        short = len(self.summed) == 1 and self.summed[0] in target.axes
+        self.may_be_long = bool(self.summed) and not (short and self.is_packed)
 
     def gather(self, x: Tensor) -> Tensor:
         """[target rows, channels] -> [source rows, channels]."""
         if self.is_identity:
             return x
-        if _takes_bags(x):
-            y: Tensor = _linear(self.gathering.sums, self.scatter, x)
+        if _takes_fast_path(x):
+            y: Tensor = _linear(self.gathering().sums, self.scatter, x)
             return y
+        y = _wide(x) if self.summed else x  # the backward pass is a sum
         if not self.target.complete:
-            x = nn.functional.pad(x, (0, 0, 0, 1))
-        return x.index_select(0, self.index)
+            y = nn.functional.pad(y, (0, 0, 0, 1))
+        for index, _ in self.stages()[::-1]:
+            y = y.index_select(0, index)
+        return y.to(x.dtype)
 
     def scatter(self, x: Tensor) -> Tensor:
         """[source rows, channels] -> [target rows, channels], by summing."""
         if self.is_identity:
             return x
-        if _takes_bags(x):
-            y: Tensor = _linear(self.scattering.sums, self.gather, x)
+        if _takes_fast_path(x):
+            y: Tensor = _linear(self.scattering().sums, self.gather, x)
             return y
-        rows = self.target.sample.shape[0]
-        zeros = x.new_zeros(rows if self.target.complete else rows + 1, x.shape[1])
-        return zeros.index_add(0, self.index, x)[:rows]
+        y = _wide(x) if self.summed else x
+        for index, rows in self.stages():
+            y = y.new_zeros(rows, y.shape[1]).index_add(0, index, y)
+        return (y if self.target.complete else y[:-1]).to(x.dtype)
 
     def pool(
         self, x: Tensor, aggregation: str, reference_n: Mapping[str, float | None]
     ) -> Tensor:
         """A scatter that takes the mean, sum or max of the stored cells: 0 of none."""
-        covers = self.source.covers
+        wide, covers = _wide(x), self.source.covers
         if aggregation == "max":
+            index = self.index()
             if covers is not None:
-                x = x.masked_fill(covers.unsqueeze(1) == 0, -torch.inf)
-            lowest = x.new_full((self.covered.shape[0], x.shape[1]), -torch.inf)
-            index = self.index.unsqueeze(1).expand_as(x)
-            highest = lowest.scatter_reduce(0, index, x, "amax")
-            return highest.masked_fill(self.covered == 0, 0)
-        # Summing in half precision could overflow where the mean would not.
-        wide = x.to(torch.promote_types(x.dtype, torch.float32))
+                index = index.masked_fill(covers == 0, self.target.rows)
+            covered = nn.functional.pad(self.covered(), (0, 0, 0, 1))
+            return _segment_max(wide, index, covered == 0)[:-1].to(x.dtype)
         if aggregation == "mean" and covers is not None:
             wide = wide * covers.unsqueeze(1)  # x holds means, of unequal counts
         return self.divided(self.scatter(wide), aggregation, reference_n).to(x.dtype)
@@ -94,8 +74,123 @@ class _Map:
         self, total: Tensor, aggregation: str, reference_n: Mapping[str, float | None]
     ) -> Tensor:
         if aggregation == "mean" and self.summed:
-            return total / self.covered.clamp(min=1)
+            return total / self.covered().clamp(min=1)
         for name in self.summed:
             if (divisor := reference_n.get(name)) is not None:
                 total = total / divisor
         return total
+
+    # The index tensors. Those of packed storage read no value on the host.
+
+    def prepare(self) -> None:
+        """Do now all that sorts, or reads a value on the host."""
+        if self.is_identity or (self.is_packed and self.source.covers is None):
+            return
+        self.index()
+        if self.summed:
+            self.covered()
+            self.order()
+        if self.indices.device.type == "cpu" and not self.indices.is_traced:
+            self.scattering()
+
+    def _kept(self, what: str, make: Callable[[], _Value]) -> _Value:
+        return self.indices.cached((what, self.key), make, sorts=not self.is_packed)
+
+    def index(self) -> Tensor:
+        """The target row of each source row, or one past the last where it has none."""
+
+        def make() -> Tensor:
+            cells = self.source.cells
+            return self.target.find(self.source.sample, [cells[i] for i in self.axes])
+
+        return self._kept("index", make)
+
+    def covered(self) -> Tensor:
+        """[target rows, 1]: the number of stored cells that each row sums."""
+
+        def make() -> Tensor:
+            if self.is_packed and self.source.covers is None:
+                counts = self.indices.per_sample(self.summed)
+                return counts.index_select(0, self.target.sample).unsqueeze(1)
+            counts = _tally(self.index(), self.target.rows + 1, self.source.covers)
+            return counts[:-1].unsqueeze(1)
+
+        return self._kept("covered", make)
+
+    def order(self) -> Tensor:
+        """The source rows of a sum, in the order of their target rows."""
+
+        def make() -> Tensor:
+            source = self.source
+            if not self.is_packed:
+                return self.index().int().argsort(stable=True).int()
+            axes = [i for i in range(len(source.axes)) if i not in self.axes]
+            if (axes := [*self.axes, *axes]) == sorted(axes):
+                return self.indices.arange(source.rows).int()
+            permuted = _AllCells(self.indices, [source.axes[i] for i in axes])
+            cells = [permuted.cells[axes.index(i)] for i in range(len(axes))]
+            return source.find(permuted.sample, cells).int()
+
+        return self._kept("order", make)
+
+    def stages(self) -> list[tuple[Tensor, int]]:
+        """The index and the number of rows of each index_add that a scatter takes."""
+        rows = self.target.rows + (0 if self.target.complete else 1)
+        if self.may_be_long and (self.indices.is_traced or self.source.rows > _CHUNK):
+            chunk, target = self.indices.cached(
+                ("chunks", self.key),
+                lambda: _in_chunks(self.index(), self.order(), rows),
+            )
+            return [(chunk, target.shape[0]), (target, rows)]
+        return [(self.index(), rows)]
+
+    def gathering(self) -> _Gather:
+        def make() -> _Gather:
+            index = self.index()
+            found = index < self.target.rows
+            stored = self.target.complete or found.all()
+            return _Gather(index if stored else index.masked_select(found), found)
+
+        return self.indices.cached(("gathering", self.key), make)
+
+    def scattering(self) -> _SegmentSum:
+        def make() -> _SegmentSum:
+            index, stored = self.index(), len(self.gathering().members)
+            counts = _tally(index, self.target.rows + 1)
+            if self.summed:
+                long = self.may_be_long and stored > _CHUNK
+                long = long and (self.is_packed or bool(counts.max() > _CHUNK))
+                return _SegmentSum(self.order()[:stored], counts[:-1], long)
+            places = _starts(counts).index_select(0, index)  # one to one: no sort
+            rows = self.indices.arange(len(index))
+            members = rows.new_empty(stored + 1).scatter_(0, places, rows)
+            return _Gather(members[:-1], counts[:-1])
+
+        return self.indices.cached(("scattering", self.key), make)
+
+
+def _wide(x: Tensor) -> Tensor:
+    """Half precision would overflow in a sum, or lose its terms: CUDA adds in it."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def _in_chunks(index: Tensor, order: Tensor, rows: int) -> tuple[Tensor, Tensor]:
+    """`index` in two steps: to chunks of at most _CHUNK items, and on to the `rows`.
+
+    `order` sorts `index`.
+    """
+    # Not arange // _CHUNK, of which Inductor leaves the last chunk unwritten.
+    places = (
+        torch.arange(index.shape[0], device=index.device) >> _CHUNK.bit_length() - 1
+    )
+    chunk = index.scatter_add(0, order.long(), places)
+    target = index.new_zeros(rows + index.shape[0] // _CHUNK)
+    return chunk, target.scatter(0, chunk, index)
+
+
+def _segment_max(x: Tensor, index: Tensor, is_empty: Tensor) -> Tensor:
+    """The maximum of the rows with each index, or 0 where `is_empty`, [rows, 1]."""
+    # The backward pass counts a start that equals the result as a tie. NaN never does.
+    start = x.new_zeros(is_empty.shape[0], x.shape[1]).masked_fill(~is_empty, torch.nan)
+    index = index.unsqueeze(1).expand_as(x)
+    return start.scatter_reduce(0, index, x, "amax", include_self=False)

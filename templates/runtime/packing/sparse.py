@@ -1,87 +1,102 @@
-"""The Packing of a sparse file, less the list of its maps."""
+"""The base of a sparse file's Packing."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from .checks import _by_name, _read_cells, _refuse_repeats
-from .listed import _ListedCells
-from .packed import _PackedBatch
+from .cells import _Cells
+from .checks import _by_name, _read_cells, _read_sizes, _refuse_repeats
+from .indices import _Axes, _Indices
+from .listed import _derived, _listed_space, _ListedCells
+from .packed import _Packing
 from .spaces import _Space
 
-_SparseSelf = TypeVar("_SparseSelf", bound="_SparseBatch")
 
-
-class _SparseBatch(_PackedBatch):
+class _SparsePacking(_Packing):
     """A batch whose tensors of order 2 and more are held at listed cells."""
 
     storage = "sparse"
     # The axes of each such tensor. An unnamed tensor has the name "".
-    listed_inputs: ClassVar[dict[str, tuple[str, ...]]]
-    listed_outputs: ClassVar[dict[str, tuple[str, ...]]]
+    listed_inputs: ClassVar[dict[str, _Axes]]
+    listed_outputs: ClassVar[dict[str, _Axes]]
+    sorted_maps: ClassVar[Sequence[str]] = ()  # those of its file that need a sort
+
+    def __init__(self, sizes: Any, cells: Any = None, out_cells: Any = None) -> None:
+        self._read(sizes, cells, out_cells)
 
     @torch.inference_mode(False)
-    def __init__(self, sizes: Any, cells: Any = None, out_cells: Any = None) -> None:
+    def _read(self, sizes: Any, cells: Any = None, out_cells: Any = None) -> None:
         cells = _cells_by_name(cells, self.listed_inputs, "cells")
         out_cells = _cells_by_name(out_cells, self.listed_outputs, "out_cells")
-        given = [*cells.values(), *out_cells.values()]
-        devices = (each.device for each in given if isinstance(each, Tensor))
-        self._read_sizes(sizes, next(devices, None))
-        self.inputs = {
-            name: self._list(cells, name, sets, "cells")
-            for name, sets in self.listed_inputs.items()
-        }
-        self.outputs = {
-            name: (
-                self.inputs[name]
-                if name not in out_cells and self.listed_inputs.get(name) == sets
-                else self._list(out_cells, name, sets, "out_cells")
+        tensors = [*cells.values(), *out_cells.values()]
+        self._hold(_read_sizes(sizes, self.index_sets, tensors))
+        self._count(self.packed_axes)
+        for name, axes in self.listed_inputs.items():
+            self._list("x", name, axes, cells.get(name))
+        for name, axes in self.listed_outputs.items():
+            if name in out_cells or self.listed_inputs.get(name) != axes:
+                self._list("y", name, axes, out_cells.get(name))
+        # A worker sends the sizes and cells alone, so its sorting would be lost.
+        is_traced = self._index_tensors.for_call().is_traced
+        if not is_traced and torch.utils.data.get_worker_info() is None:
+            self._prepare(_Cells(self, type(self)))
+
+    def _prepare(self, cells: _Cells) -> None:
+        """Sort for this file's layer, whose forward then reads nothing on the host."""
+        for key in self.sorted_maps:
+            cells.map(key).prepare()
+
+    def _list(self, side: str, name: str, axes: _Axes, given: Any) -> None:
+        what = ("cells" if side == "x" else "out_cells") + f"[{name!r}]" * bool(name)
+        indices, key = self._index_tensors.for_call(), (_tensor_name(side, name), axes)
+        if given is None or (isinstance(given, str) and given != "all"):
+            raise ValueError(
+                f"{what} is {'missing' if given is None else repr(given)}: a sparse "
+                f"tensor with the axes {list(axes)} needs its cells, as "
+                f'[{len(axes)}, count], or "all".'
             )
-            for name, sets in self.listed_outputs.items()
-        }
-        self._build()
+        if isinstance(given, str):
+            indices.listed[key] = None
+            self._count([axes])
+            return
+        cells = indices.listed[key] = _read_cells(given, indices, axes, what)
+        space = _listed_space(indices, *key)
+        assert isinstance(space, _ListedCells)
+        if indices.is_traced or len(space.ranking()[2]) <= space.rows:  # has a spare
+            _refuse_repeats(space, cells, space.find(space.sample, space.cells), what)
+
+    def _arguments(self) -> dict[str, Any]:
+        sides: dict[str, dict[str, Tensor | str]] = {"x": {}, "y": {}}
+        for (name, _), cells in self._index_tensors.listed.items():
+            sides[name[0]][name[2:]] = "all" if cells is None else cells
+        return {"sizes": self.sizes, "cells": sides["x"], "out_cells": sides["y"]}
 
     @classmethod
-    def suits(cls, other: Any) -> bool:
-        sides = cls.listed_inputs, cls.listed_outputs
-        return super().suits(other) and sides == (
-            other.listed_inputs,
-            other.listed_outputs,
-        )
+    def _check_fit(cls, indices: _Indices) -> None:
+        super()._check_fit(indices)
+        for side, listed in ("x", cls.listed_inputs), ("y", cls.listed_outputs):
+            for name, axes in listed.items():
+                _listed_space(indices, _tensor_name(side, name), axes)
 
-    def to(self: _SparseSelf, device: torch.device | str) -> _SparseSelf:
-        """The same batch, with its index tensors built on `device`."""
-        cells, out_cells = (
-            {
-                name: torch.stack(space.cells).to(device)
-                for name, space in spaces.items()
-                if spaces is self.inputs or space is not self.inputs.get(name)
-            }
-            for spaces in (self.inputs, self.outputs)
-        )
-        sizes = {name: n.to(device) for name, n in self.sizes.items()}
-        return type(self)(sizes, cells, out_cells)
-
-    def _list(
-        self, given: Mapping[str, Any], name: str, sets: tuple[str, ...], what: str
-    ) -> _Space:
-        what += f"[{name!r}]" if name else ""
-        if name not in given:
-            raise ValueError(
-                f"{what} is missing: a sparse tensor with the axes {list(sets)} "
-                f"needs its cells, as [{len(sets)}, count]."
-            )
-        axes = [self._entities[each] for each in sets]
-        cells = _read_cells(given[name], axes, what)
-        space = _ListedCells(axes, cells)
-        if len(space.row_of_rank) < len(space.sample):
-            _refuse_repeats(cells, space.find(space.sample, cells), what)
+    @classmethod
+    def _space(cls, indices: _Indices, name: str) -> _Space:
+        """A tensor, then what is made of its cells, as in "y.edge(mirrored)(ab->a)"."""
+        if name[0] == "[":
+            return super()._space(indices, name)
+        tensor, *steps = name.split("(")
+        listed = cls.listed_inputs if tensor[0] == "x" else cls.listed_outputs
+        space = _listed_space(indices, tensor, listed[tensor[2:]])
+        for step in steps:
+            space = _derived(space, step[:-1])
         return space
+
+
+def _tensor_name(side: str, name: str) -> str:
+    return f"{side}.{name}" if name else side
 
 
 def _cells_by_name(given: Any, listed: Mapping[str, Any], what: str) -> dict[str, Any]:
@@ -95,8 +110,3 @@ def _cells_by_name(given: Any, listed: Mapping[str, Any], what: str) -> dict[str
         raise ValueError(f"{what} must be one tensor, not a dict: its side is unnamed.")
     named = _by_name(given, list(listed), what)
     return {name: cells for name, cells in named.items() if cells is not None}
-
-
-def _sharing() -> Callable[..., Any]:
-    """once(make, *arguments), by which inputs and outputs on the same cells share."""
-    return functools.cache(lambda make, *arguments: make(*arguments))

@@ -3,10 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _uncompiled(function: _Function) -> _Function:
+    """As torch.compiler.disable, which would import the compiler for eager mode too."""
+    disable: Callable[[_Function], _Function] = torch.compiler.disable
+    return disable(function) if torch.compiler.is_dynamo_compiling() else function
 
 
 def _normalised(norm: nn.Module, x: Tensor) -> Tensor:
@@ -50,15 +59,15 @@ def _mlp(channels: int) -> nn.Module:
     return nn.Sequential(first, nn.Tanh(), second)
 
 
-def _contract(equation: str, factors: Sequence[Tensor], sizes: list[int]) -> Tensor:
+def _contract(equation: str, factors: Sequence[Tensor], sizes: Tensor) -> Tensor:
     """An einsum of k packed tensors of order k. Neighbours of one size share a call."""
     order, channels = len(factors), factors[0].shape[1]
-    runs = [(len(list(run)), n) for n, run in itertools.groupby(sizes)]
+    runs = [(len(list(run)), n) for n, run in itertools.groupby(sizes.tolist())]
     rows = [graphs * n**order for graphs, n in runs]
     pieces = zip(*(factor.split_with_sizes(rows) for factor in factors), strict=True)
     results = []
-    for (graphs, n), own in zip(runs, pieces, strict=True):
-        dense = [piece.reshape(graphs, *[n] * order, channels) for piece in own]
+    for (graphs, n), run in zip(runs, pieces, strict=True):
+        dense = [piece.reshape(graphs, *[n] * order, channels) for piece in run]
         results.append(torch.einsum(equation, *dense).flatten(0, -2))
     return torch.cat(results or [*factors])  # without graphs, the factors are empty
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import torch
 from torch import nn
 
 
@@ -14,12 +17,29 @@ class _Record:
 
 # Each old name, and the class that takes its place.
 _RELEASED_NAMES: dict[str, type] = {
+    "_AllCells": _Record,
     "_Bags": _Record,
     "_Entities": _Record,
     "_Fan": _Record,
+    "_ListedCells": _Record,
+    "_Map": _Record,
     "_Singles": _Record,
     "_Norm": nn.BatchNorm1d,
 }
+
+
+def _released_packing(state: dict[str, Any]) -> dict[str, Any]:
+    """Today's state of a Packing that was pickled with all its index tensors."""
+    state, arguments = dict(state), {"sizes": state["sizes"]}
+    if "inputs" in state:
+        inputs = state["inputs"]
+        outputs = {k: y for k, y in state["outputs"].items() if y is not inputs.get(k)}
+        for key, side in ("cells", inputs), ("out_cells", outputs):
+            arguments[key] = {k: torch.stack(vars(x)["cells"]) for k, x in side.items()}
+    for key in "sizes", "device", "inputs", "outputs", "maps", "fans":
+        state.pop(key, None)
+    del state["_entities"], state["_spaces"]
+    return {"arguments": arguments, "attributes": state}
 
 
 def __getattr__(name: str) -> type:

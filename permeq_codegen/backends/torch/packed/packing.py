@@ -1,11 +1,10 @@
-"""The Packing class of a file, which lists the maps that its layers run along."""
+"""The Packing class of a file, and the names by which it knows spaces and maps."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from ....core import Signature, TensorSpec, letters
 from ....program.spaces import Derived, Listed, Map, Space
 from ....program.storage import maps_in
-from ...python.library import Library
 from ...python.tables import literal
 from ...render import render
 from ..parts import LayerParts
@@ -18,30 +17,24 @@ def define_packing(layers: Sequence[LayerParts]) -> str:
     """
     signature, library = layers[0].signature, layers[0].library
     sparse = layers[0].spec.storage == "sparse"
-    maps = dict.fromkeys(each for layer in layers for each in maps_in(layer.program))
-    fans: dict[str, str] = {}
-    named = dict.fromkeys(
-        space
-        for each in maps
-        for end in (each.source, each.target)
-        for space in _made_from(end)
+    sides = (side for x in layers for side in (x.signature.inputs, x.signature.outputs))
+    packed = [x.sets for side in sides for x in side if not (sparse and x.order > 1)]
+    sorted_maps = (
+        map_key(each, signature)
+        for layer in layers
+        for each in maps_in(layer.program)
+        if each.source.name or each.target.name
     )
-    packed = [x.sets for layer in layers for x in layer.signature.inputs]
     source = render(
         "packed/packing.py.jinja",
+        layer=layers[0],
         use=library.use,
-        sparse=sparse,
+        literal=literal,
         index_sets=literal(index_sets(signature)),
+        packed_axes=literal(list(dict.fromkeys(packed))),
         inputs=_listed(signature.inputs),
         outputs=_listed(signature.outputs),
-        together=literal(list(fans)) if fans else "",
-        spaces={space.name: _making(space, library) for space in named},
-        unlinked=[
-            space_text(Space(sets), "self")
-            for sets in dict.fromkeys(packed)
-            if not (sparse and sets[1:]) and Space(sets) not in _ends(maps)
-        ],
-        maps={map_key(each, signature): _arguments(each) for each in maps},
+        sorted_maps=list(dict.fromkeys(sorted_maps)),
     )
     library.use("pytorch.released.__getattr__")
     return library.define("Packing", source.strip())
@@ -54,40 +47,40 @@ def index_sets(signature: Signature) -> tuple[str, ...]:
 
 def map_key(each: Map, signature: Signature) -> str:
     """Such as "[ab] -> [a]", "[a:user] -> []" or "y[ab] -> x[ba]"."""
-    source = letters(range(len(each.source.sets)))
-    if len(signature.sets) > 1 and not each.source.name:
-        source = ", ".join(map("{}:{}".format, source, each.source.sets))
-    return f"{each.source.name}[{source}] -> {each.target.name}[{letters(each.axes)}]"
+    source, target = (
+        space_name(s) if s.name else "" for s in (each.source, each.target)
+    )
+    axes = letters(range(len(each.source.sets)))
+    if not source and any(name != "n" for name in each.source.sets):
+        axes = ", ".join(map("{}:{}".format, axes, each.source.sets))
+    return f"{source}[{axes}] -> {target}[{letters(each.axes)}]"
 
 
-def space_text(space: Space, packing: str = "packing") -> str:
-    """A tensor's space, as its Packing gives it."""
+def space_name(space: Space) -> str:
+    """Such as "[n,n]", "x.edge", "y(mirrored)" or "x(aab->b)", in any file."""
     if isinstance(space, Listed):
-        return f'{packing}.{space.side}["{space.tensor.name}"]'
-    return f"{packing}.space({', '.join(map(literal, space.sets))})"
-
-
-def _ends(maps: Iterable[Map]) -> set[Space]:
-    return {end for each in maps for end in (each.source, each.target)}
-
-
-def _made_from(space: Space) -> Iterator[Space]:
-    if isinstance(space, Derived):
-        yield from _made_from(space.of)
-    if space.name:
-        yield space
-
-
-def _making(space: Space, library: Library) -> str:
+        side = "x" if space.side == "inputs" else "y"
+        return f"{side}.{space.tensor.name}" if space.tensor.name else side
     if not isinstance(space, Derived):
-        return space_text(space, "self")
-    helper = library.use(f"packing.listed._{space.how}")
-    return f"once({', '.join([helper, space.of.name, *map(str, space.axes)])})"
+        return f"[{','.join(space.sets)}]"
+    if space.how == "with_mirror_images":
+        return f"{space_name(space.of)}(mirrored)"
+    origin, pattern, kept = _as_one_op(space)
+    labels = list(dict.fromkeys(pattern))
+    left, right = (letters(map(labels.index, side)) for side in (pattern, kept))
+    return f"{space_name(origin)}({left}->{right})"
 
 
-def _arguments(each: Map) -> str:
-    ends = (end.name or space_text(end, "self") for end in (each.source, each.target))
-    return ", ".join([*ends, *map(str, each.axes)])
+def _as_one_op(space: Space) -> tuple[Space, list[int], list[int]]:
+    """A chain of sums and diagonals: its origin, the labels there, and those kept."""
+    if not isinstance(space, Derived) or space.how == "with_mirror_images":
+        return space, [*range(len(space.sets))], [*range(len(space.sets))]
+    origin, pattern, kept = _as_one_op(space.of)
+    if space.how == "projected":
+        return origin, pattern, [kept[axis] for axis in space.axes]
+    first, second = (kept[axis] for axis in space.axes)
+    pattern = [first if label == second else label for label in pattern]
+    return origin, pattern, [label for label in kept if label != second]
 
 
 def _listed(tensors: Iterable[TensorSpec]) -> str:

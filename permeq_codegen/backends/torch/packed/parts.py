@@ -16,7 +16,7 @@ from ...python.printer import function
 from ...python.tables import literal
 from ..dense import Dense
 from ..parts import LayerParts
-from .packing import define_packing, index_sets, space_text
+from .packing import define_packing, index_sets, space_name
 from .printer import Packed
 
 
@@ -44,13 +44,9 @@ class PackedParts(LayerParts):
     def packing_class(self) -> str:
         return define_packing([self])
 
-    def space(
-        self,
-        side: Literal["inputs", "outputs"],
-        tensor: TensorSpec,
-        packing: str = "packing",
-    ) -> str:
-        return space_text(tensor_space(tensor, side, self.sparse), packing)
+    def space(self, side: Literal["inputs", "outputs"], tensor: TensorSpec) -> str:
+        """The name of a tensor's space, in quotes."""
+        return literal(space_name(tensor_space(tensor, side, self.sparse)))
 
     # The ops, each from its own pattern: an orbit op needs no free ones.
 
@@ -61,11 +57,12 @@ class PackedParts(LayerParts):
     def op_function(self, term: Term) -> str:
         op, use = term.op, self.library.use
         lines = docstring(term, self.orbit, self.spec.line_length)
+        lines.append(f"cells = {use('packing.cells._Cells')}(packing, Packing)")
         for name, space, variables in (
             ("read", self.space("inputs", term.pair.source), op.input_variables),
             ("write", self.space("outputs", term.pair.target), op.output_variables),
         ):
-            arguments = [space, *(f'"i{v}"' for v in variables)]
+            arguments = [f"cells.space({space})", *(f'"i{v}"' for v in variables)]
             arguments += ["distinct=True"] * (self.orbit and len(variables) > 1)
             match = use("packing.definition._match")
             lines.append(f"{name} = {match}({', '.join(arguments)})")

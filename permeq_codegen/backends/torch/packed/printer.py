@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping
 
 from ....core.signature import Sets
 from ....program import steps
-from ....program.spaces import Map, Space
+from ....program.spaces import Map
 from ....program.steps import Index, Step, Sum, Update
 from ....program.storage import is_gather, map_of, space_of
 from ...python.printer import name_of
 from ...python.tables import literal
 from ..dense import Dense
-from .packing import map_key
+from .packing import map_key, space_name
 
 
 class Packed(Dense):
@@ -91,8 +91,8 @@ class Packed(Dense):
         return f"{helper}({self.value(step.inputs[0])}, {self.cells}, self.typical_n)"
 
     def indices(self, step: Step) -> str:
-        key = self.key(Map(space_of(step), Space(()), ()))
-        return f"{self.use('packing.cells._columns')}({self.cells}.map({key}).source)"
+        space = f"{self.cells}.space({literal(space_name(space_of(step)))})"
+        return f"{self.use('packing.cells._columns')}({space})"
 
     def emit_powers(self, step: steps.Powers) -> str:
         helper, items = self.use("packing.cells._index_set"), []

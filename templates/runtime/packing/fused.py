@@ -8,59 +8,59 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .bags import _Bags, _linear, _Singles, _takes_bags
+from .indices import _starts
 from .maps import _Map
+from .segments import _linear, _SegmentSum, _takes_fast_path
 
 
-class _Fan:
-    """The maps between one tensor and its sums and diagonals, on the CPU."""
+class _FusedMaps:
+    """The maps between one tensor and its sums and diagonals."""
 
-    def __init__(self, *maps: _Map) -> None:
+    def __init__(self, maps: Sequence[_Map]) -> None:
         self.maps = maps
-        columns, start = [], 0  # each cell's row among all the small tensors' rows
-        for each in maps:
-            small = each.target if each.summed else each.source
-            if each.summed:
-                columns.append(each.index + start)
-            else:  # -1 off the diagonal; the spare row takes what is not stored
-                column = each.index.new_full([len(each.target.sample) + 1], -1)
-                rows = torch.arange(start, start + len(small.sample), device="cpu")
-                columns.append(column.scatter_(0, each.index, rows)[:-1])
-            start += len(small.sample)
-        table = torch.stack(columns, 1)
-        present = table >= 0
-        self.spreading = _Bags(table.masked_select(present), present.sum(1))
 
     def collect(self, x: Tensor) -> Sequence[Tensor]:
         """Each sum and diagonal of x."""
-        if not _takes_bags(x):
-            return [_to_small(each, x) for each in self.maps]
-        bags = [m.scattering if m.summed else m.gathering for m in self.maps]
+        if len(self.maps) == 1 or not _takes_fast_path(x):
+            return [m.scatter(x) if m.summed else m.gather(x) for m in self.maps]
+        sums = [m.scattering() if m.summed else m.gathering() for m in self.maps]
         parts: Sequence[Tensor] = _linear(
-            lambda x: tuple(each.sums(x) for each in bags), self.spread, x
+            lambda x: tuple(each.sums(x) for each in sums), self.spread, x
         )
         return parts
 
     def spread(self, *parts: Tensor) -> Tensor:
         """The adjoint: the sum of the parts, each repeated or put on its diagonal."""
-        if not _takes_bags(*parts):
-            return _sum_spread(self.maps, parts)
+        if len(self.maps) == 1 or not _takes_fast_path(*parts):
+            first, *others = [
+                along.gather(part) if along.summed else along.scatter(part)
+                for along, part in zip(self.maps, parts, strict=True)
+            ]
+            return sum(others, first)
+        key = "spreading", *(along.key for along in self.maps)
+        spreading = self.maps[0].indices.cached(key, self._spreading)
         y: Tensor = _linear(
-            lambda *parts: self.spreading.sums(torch.cat(parts)), self.collect, *parts
+            lambda *parts: spreading.sums(torch.cat(parts)), self.collect, *parts
         )
         return y
 
-
-def _to_small(along: _Map, x: Tensor) -> Tensor:
-    return along.scatter(x) if along.summed else along.gather(x)
-
-
-def _sum_spread(maps: Sequence[_Map], parts: Sequence[Tensor]) -> Tensor:
-    first, *others = [
-        along.gather(part) if along.summed else along.scatter(part)
-        for along, part in zip(maps, parts, strict=True)
-    ]
-    return sum(others, first)
+    def _spreading(self) -> _SegmentSum:
+        """For each cell, the rows that add up to it, of the parts laid end to end."""
+        gathers: list[Any] = [
+            along.gathering() if along.summed else along.scattering()
+            for along in self.maps
+        ]
+        counts = torch.zeros_like(gathers[0].offsets, dtype=torch.long)
+        for each in gathers:
+            counts[slice(None) if each.rows is None else each.rows] += 1
+        members = counts.new_empty(sum(len(each.members) for each in gathers))
+        places, start = _starts(counts), 0
+        for along, each in zip(self.maps, gathers, strict=True):
+            rows = slice(None) if each.rows is None else each.rows
+            members.scatter_(0, places[rows], each.members.long() + start)
+            places[rows] += 1
+            start += (along.target if along.summed else along.source).rows
+        return _SegmentSum(members, counts)
 
 
 class _AddProducts(torch.autograd.Function):
@@ -77,7 +77,7 @@ class _AddProducts(torch.autograd.Function):
             if along.is_identity:
                 y.addmm_(x, weight)
                 continue
-            for rows, values in along.gathering.in_blocks(x):
+            for rows, values in along.gathering().in_blocks(x):
                 _add_to_rows(y, rows, values, weight)
         return y
 
@@ -85,20 +85,20 @@ class _AddProducts(torch.autograd.Function):
     def backward(ctx: Any, dy: Tensor) -> Sequence[Tensor | None]:
         x, *weights = ctx.saved_tensors
         terms = list(zip(ctx.maps, weights, strict=True))
-        if torch.is_grad_enabled() or not _takes_bags(dy, x):
+        if torch.is_grad_enabled() or not _takes_fast_path(dy, x):
             moved = [(along.scatter(dy), weight) for along, weight in terms]
-            first, *others = (own @ weight.T for own, weight in moved)
-            return dy, sum(others, first), None, *(x.T @ own for own, _ in moved)
+            first, *others = (grad @ weight.T for grad, weight in moved)
+            return dy, sum(others, first), None, *(x.T @ grad for grad, _ in moved)
         whole, dx, dweights = dy.contiguous(), None, []
         for along, weight in terms:
-            if along.is_identity:  # which comes first, if at all
+            if along.is_identity and dx is None:
                 dx = whole @ weight.T if ctx.needs_input_grad[1] else None
                 dweights.append(x.T @ whole)
                 continue
             if dx is None and ctx.needs_input_grad[1]:
                 dx = x.new_zeros(x.shape)
             dweights.append(torch.zeros_like(weight))
-            inverse: _Singles = along.scattering
+            inverse: Any = along.scattering()
             for rows, values in inverse.in_blocks(whole):
                 dweights[-1].addmm_(x[rows].T, values)
                 if dx is not None:

@@ -9,47 +9,52 @@ import torch
 from torch import Tensor, nn
 
 from ..tuned.eager import _in_dispatch_mode, _is_plain_eager
-from .spaces import _runs, _starts
+from .indices import _runs, _starts
 
-_LONGEST_BAG = 4096
+# One running sum of a million float32 terms can be off by 1%, so add in chunks.
+_CHUNK = 4096
 _CACHED_VALUES = 2**18
 
 
-def _takes_bags(*tensors: Tensor) -> bool:
+def _takes_fast_path(*tensors: Tensor) -> bool:
     """Elsewhere `index_select` and `index_add` run, which every tool understands."""
     return tensors[0].is_cpu and _is_plain_eager(*tensors) and not _in_dispatch_mode()
 
 
-class _Bags:
+class _SegmentSum:
     """Row r of the result is the sum of the next counts[r] rows that `members` names.
 
     Sorted beforehand like this, a scatter needs no zeroing and no sort of its own.
     """
 
-    def __init__(self, members: Tensor, counts: Tensor) -> None:
+    def __init__(self, members: Tensor, counts: Tensor, chunked: bool = False) -> None:
         offsets = _starts(counts)
-        self.pieces: _Bags | None = None
-        if len(counts) and counts.max() > _LONGEST_BAG:
-            # One running sum of a million float32 terms can be off by 1%.
-            pieces = (counts + _LONGEST_BAG - 1) // _LONGEST_BAG
-            bag, piece = _runs(pieces)
-            offsets = offsets[bag] + piece * _LONGEST_BAG
-            self.pieces = _Bags(torch.arange(len(bag), device=bag.device), pieces)
-        kind = torch.int32 if len(members) < 2**31 else torch.int64
-        self.members, self.offsets = members.to(kind), offsets.to(kind)
+        self.of_chunks: _SegmentSum | None = None
+        if chunked:  # a new chunk also starts at each multiple of _CHUNK
+            first, total = offsets // _CHUNK, len(counts) + len(members) // _CHUNK
+            chunks = (offsets + counts) // _CHUNK - first + 1
+            segment, multiple = _runs(chunks, total, first)
+            offsets = torch.maximum(offsets[segment], multiple * _CHUNK)
+            self.of_chunks = _SegmentSum(torch.arange(total, device="cpu"), chunks)
+        dtype = torch.int32 if len(members) < 2**31 else torch.int64
+        self.members, self.offsets = members.to(dtype), offsets.to(dtype)
 
     def sums(self, x: Tensor) -> Tensor:
         rows = x.detach().contiguous()
         y = nn.functional.embedding_bag(self.members, rows, self.offsets, mode="sum")
-        return y if self.pieces is None else self.pieces.sums(y)
+        return y if self.of_chunks is None else self.of_chunks.sums(y)
 
 
-class _Singles(_Bags):
-    """Bags of one member, or of none where `filled` is False."""
+class _Gather(_SegmentSum):
+    """Segments of one member, or of none where `filled` is 0."""
 
     def __init__(self, members: Tensor, filled: Tensor) -> None:
         super().__init__(members, filled.long())
-        self.rows = None if filled.all() else filled.nonzero().squeeze(1)
+        self.rows: Tensor | None = None  # those that are filled, unless all are
+        if len(members) < len(filled):
+            places = torch.where(filled > 0, self.offsets, len(members)).long()
+            rows = torch.arange(len(filled), device="cpu")
+            self.rows = rows.new_empty(len(members) + 1).scatter_(0, places, rows)[:-1]
 
     def in_blocks(self, x: Tensor) -> Iterator[tuple[Tensor | slice, Tensor]]:
         """The filled rows of `sums(x)` and their values, as many as fit the cache."""

@@ -1,0 +1,181 @@
+"""A batch's sizes and cells, and the index tensors that layers have asked for."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from ..tuned.eager import _in_dispatch_mode, _in_transform
+
+_MOST_ROWS = 2**31 - 1
+_Axes = tuple[str, ...]  # the index set of each axis
+_Value = TypeVar("_Value")
+
+
+class _Indices:
+    """Makes each index tensor when it is first asked for, and keeps it.
+
+    `listed` has the cells of each sparse tensor, or None for all, by its name and
+    axes. The name is "x" or "y", then ".edge" or the like if the side is named.
+    """
+
+    def __init__(
+        self, sizes: dict[str, Tensor], listed: dict[tuple[str, _Axes], Tensor | None]
+    ) -> None:
+        self.sizes, self.listed = sizes, listed
+        self.host: dict[str, list[int]] | None = None
+        self.counts: dict[_Axes, int] = {}  # of the cells, by their sorted axes
+        self.made: dict[Hashable, Any] = {}
+        self.sorted: dict[Hashable, Any] = {}  # what is too slow to make twice
+        self.is_traced = type(next(iter(sizes.values()))) is not Tensor
+        self.keeps_sorted = True
+        self.is_transformed = _in_transform()
+
+    @property
+    def device(self) -> torch.device:
+        return next(iter(self.sizes.values())).device
+
+    def for_call(self) -> _Indices:
+        """Under a trace, a copy that starts without index tensors.
+
+        Traced tensors must not outlive the trace. And were the trace to look for
+        those of eager mode, torch.compile would need a graph for each answer.
+        """
+        if self.is_traced or not _is_tracing():
+            return self
+        traced = _Indices(self.sizes, self.listed)
+        traced.host, traced.counts, traced.sorted = self.host, self.counts, self.sorted
+        traced.is_traced, traced.keeps_sorted = True, _runs_its_graph()
+        return traced
+
+    def cached(
+        self, key: Hashable, make: Callable[[], _Value], sorts: bool = False
+    ) -> _Value:
+        """What `make` gave. If it `sorts`, compiled steps share the result too."""
+        store = self.sorted if sorts else self.made
+        if sorts and self.is_traced and key not in store:
+            store = store if self.keeps_sorted else self.made
+            key = key, torch.is_grad_enabled()  # an inference tensor cannot train
+        if key not in store:
+            with contextlib.nullcontext() if self.is_traced else self._unobserved():
+                store[key] = make()
+        value: _Value = store[key]
+        return value
+
+    @contextlib.contextmanager
+    def _unobserved(self) -> Iterator[None]:
+        """Keeps the mode of one call out of tensors that later calls will use.
+
+        Selective checkpointing also needs a first call to run the ops of a second.
+        """
+        private: Any = torch
+        with torch.inference_mode(False), contextlib.ExitStack() as stack:
+            if _in_dispatch_mode():
+                modes = private.utils._python_dispatch
+                stack.enter_context(modes._disable_current_modes())
+            if _in_transform() and not self.is_transformed:
+                stack.enter_context(private._C._DisableFuncTorch())
+            yield
+
+    def host_sizes(self) -> dict[str, list[int]]:
+        if self.host is None:
+            self.host = {name: sizes.tolist() for name, sizes in self.sizes.items()}
+        return self.host
+
+    def count(self, axes: Sequence[str]) -> int:
+        """The number of rows of a packed tensor."""
+        if not axes:
+            return next(iter(self.sizes.values())).shape[0]
+        key = tuple(sorted(axes))
+        if key in self.counts:
+            return self.counts[key]
+        return self.cached(("count", key), lambda: self._counted(key))
+
+    def _counted(self, axes: _Axes) -> int:
+        if self.is_traced:
+            count: int = _number(self.per_sample(axes).sum())
+            _assert(count >= 0)
+        elif (count := self.host_count(axes)) > _MOST_ROWS:
+            raise ValueError(
+                f"sizes give a packed tensor of order {len(axes)} more than "
+                f"{_MOST_ROWS} cells. Use smaller batches, or --storage sparse."
+            )
+        return count
+
+    def host_count(self, axes: _Axes) -> int:
+        columns = [self.host_sizes()[name] for name in axes]
+        return sum(map(math.prod, zip(*columns, strict=True)))
+
+    def per_sample(self, axes: Sequence[str]) -> Tensor:
+        """[samples]: the number of cells that each sample has."""
+        counts = self.sizes[axes[0]]
+        for name in axes[1:]:
+            counts = counts * self.sizes[name]
+        return counts
+
+    def starts(self, *axes: str) -> Tensor:
+        """[samples]: the row of each sample's first cell."""
+        return self.cached(("starts", axes), lambda: _starts(self.per_sample(axes)))
+
+    def arange(self, count: int) -> Tensor:
+        return torch.arange(count, device=self.device)
+
+    def mapped(self, move: Callable[[Tensor], Tensor]) -> _Indices:
+        """With each tensor moved. Sorting again would cost more than the copy."""
+        private: Any = torch
+        tensors = self.sizes, self.listed, self.sorted
+        sizes, listed, kept = private.utils._pytree.tree_map_only(Tensor, move, tensors)
+        moved = _Indices(sizes, listed)
+        moved.host, moved.counts, moved.sorted = self.host, self.counts, kept
+        return moved
+
+
+def _is_tracing() -> bool:
+    untyped: Any = torch
+    return torch.compiler.is_compiling() or bool(untyped.jit.is_tracing())
+
+
+def _runs_its_graph() -> bool:
+    """Whether this is torch.compile, which stores real tensors, and not an export."""
+    is_exporting = getattr(torch.compiler, "is_exporting", lambda: True)
+    return torch.compiler.is_dynamo_compiling() and not is_exporting()
+
+
+def _number(scalar: Tensor) -> Any:
+    """A size read from the data. torch.jit.trace follows it only as a tensor."""
+    untyped: Any = torch
+    return scalar if untyped.jit.is_tracing() else scalar.item()
+
+
+def _assert(condition: Any) -> None:
+    """Tell a tracer about such a size. The graph checks it when it runs."""
+    untyped: Any = torch
+    if not untyped.jit.is_tracing():
+        untyped._check(condition)
+
+
+def _starts(counts: Tensor) -> Tensor:
+    """Where each run begins, if runs of these lengths lie end to end."""
+    return counts.cumsum(0) - counts
+
+
+def _tally(index: Tensor, rows: int, weights: Tensor | None = None) -> Tensor:
+    """torch.bincount, without its read on the host."""
+    weights = torch.ones_like(index) if weights is None else weights
+    return index.new_zeros(rows).scatter_add(0, index, weights)
+
+
+def _runs(counts: Tensor, total: int, first: Tensor | int = 0) -> tuple[Tensor, Tensor]:
+    """For runs of these lengths: each item's run, and its place there from `first`.
+
+    Unlike repeat_interleave, this exports to ONNX with dynamic sizes.
+    """
+    ends = counts.cumsum(0)
+    run = _tally(ends, total + 1)[:-1].cumsum(0)
+    shifts = (first - ends + counts).index_select(0, run)
+    return run, torch.arange(total, device=run.device) + shifts
