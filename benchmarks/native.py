@@ -69,7 +69,7 @@ def _address(tensor: Tensor) -> ctypes.c_void_p:
 @cache
 def machine_limits(threads: int) -> tuple[float, float]:
     """Multiply-adds a second from registers, and bytes a second moved by a copy."""
-    fork = ctypes.c_void_p(load(0, 0, native=True)._openmp())
+    fork = ctypes.c_void_p(load(0, 0, native=True)._thread_pool()[0])
     multiply = partial(_library(_PEAK).multiply, fork, threads)
     source, target = torch.zeros(2, 2**25)
     steps = {"multiply": multiply, "copy": partial(target.copy_, source)}

@@ -1,4 +1,4 @@
-"""Which back end, storage and stand-in a layer's options name."""
+"""Which back end, storage and fast path a layer's options name."""
 
 from ..spec.layer import LayerSpec
 from .python.library import Library
@@ -16,11 +16,11 @@ def torch_parts(spec: LayerSpec, library: Library, prefix: str = "") -> LayerPar
     if spec.tuned:
         from .torch.tuned import Tuned
 
-        layer.stand_in = Tuned(layer)
+        layer.fast_path = Tuned(layer)
     if spec.native:
         from .native import Native
 
-        layer.stand_in = Native(layer)
+        layer.fast_path = Native(layer)
     return layer
 
 

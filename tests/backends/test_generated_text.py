@@ -63,7 +63,8 @@ def assert_passes(tool, files):
     [
         "black --check --diff",
         "ruff format --isolated --no-cache --diff",
-        "ruff check --isolated --no-cache --select E,F,W,I,B,UP,SIM,RUF059",
+        "ruff check --isolated --no-cache --select E,F,W,I,B,UP,SIM,RUF059"
+        " --target-version py310",
     ],
     ids=["black", "ruff format", "ruff check"],
 )

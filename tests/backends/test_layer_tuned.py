@@ -195,12 +195,16 @@ def test_little_is_kept_for_the_backward_pass(k, n, masked, tuned):
 def test_tables_are_for_the_cpu_and_a_few_samples():
     file, layer = module(3, 3, tuned=True), make(3, 3, (32, 32), tuned=True)
     x, w = torch.zeros(()).expand(32, 32, 32, 32, 32), torch.zeros(1, 6, 32, 32)
-    assert file._fourier_pays(x, w) and not file._fourier_pays(x.to("meta"), w)
+    assert file._fourier_is_faster(x, w) and not file._fourier_is_faster(
+        x.to("meta"), w
+    )
     pieces = file._fourier_mix(x, w, file._young_irreps).pieces
     assert len(pieces) == 32 and all(piece is pieces[0] for piece in pieces)
     assert pieces[0].read.columns == 32**3
     small, n = file._Small(None, (None, 3, 3)), SimpleNamespace(size=3)
-    assert small.pays(layer.weight, n) and not small.pays(layer.weight.to("meta"), n)
+    assert small.is_faster(layer.weight, n) and not small.pays(
+        layer.weight.to("meta"), n
+    )
 
 
 @pytest.mark.parametrize("n, channels", [(11, (2, 3)), (29, (48, 48))])

@@ -12,7 +12,7 @@ from ..python.splitting import split_parameters
 from .dense import Dense, OneOp
 
 
-class StandIn(Protocol):
+class FastPath(Protocol):
     """Faster code that is called as the schedule is, and may fall back on it."""
 
     @property
@@ -29,14 +29,14 @@ class LayerParts(PythonParts):
     printer_type: type[Dense] = Dense
     op_printer_type = OneOp
     random_input, rank = "torch.randn({})", "x.dim()"
-    stand_in: StandIn | None = None
+    fast_path: FastPath | None = None
 
     def printer(self, sets_name: str = "n") -> Dense:
         return cast(Dense, super().printer(sets_name))
 
     @property
     def callee(self) -> str:
-        return self.stand_in.callee if self.stand_in else super().callee
+        return self.fast_path.callee if self.fast_path else super().callee
 
     @cached_property
     def printed_schedule(self) -> Program:
@@ -44,7 +44,7 @@ class LayerParts(PythonParts):
 
     def schedule_source(self) -> str:
         plain = schedule_source(self.printed_schedule, self.printer(), self.prefix)
-        return f"{plain}\n\n{self.stand_in.source()}" if self.stand_in else plain
+        return f"{plain}\n\n{self.fast_path.source()}" if self.fast_path else plain
 
     def reference_ending(self, sets_name: str = "entities") -> str:
         steps = split_parameters(lower_ending(self.spec)).statements

@@ -134,6 +134,7 @@ __attribute__((noinline)) inline void mix_back(const Mixer& mixer, const Gram& g
                  term.b > 0, ahead);
       });
     });
+    if (mix_without_zeros(out, read, in, write, true)) return;
     plan.share(chunk, [&](Range own) { in.scatter(own, write); });
   });
   if (call.weight_gradients) unpack(mixer, gram.shape, sums, plan.crews);
@@ -158,10 +159,14 @@ void adjoint(const Block<Order, Group, In, Out>& block, const Read& read,
 // total = the sum of term(s) over the samples.
 template <int Channels, class Term>
 void sum_samples(const Call& call, Cell<Channels> total, const Term& term) {
-  double sums[Channels] = {};
-  for (Index s = 0; s < call.samples; s++) {
-    const Real* cell = term(s).data;
-    for (int c = 0; c < Channels; c++) sums[c] += cell[c];
+  constexpr int most = std::min(Channels, 1024);  // at a time, as the stack is small
+  for (Index first = 0; first < Channels; first += most) {
+    const Index count = std::min<Index>(most, Channels - first);
+    double sums[most] = {};
+    for (Index s = 0; s < call.samples; s++) {
+      const Real* cell = term(s).data + first;
+      for (Index c = 0; c < count; c++) sums[c] += cell[c];
+    }
+    for (Index c = 0; c < count; c++) total.data[first + c] = Real(sums[c]);
   }
-  for (int c = 0; c < Channels; c++) total.data[c] = Real(sums[c]);
 }

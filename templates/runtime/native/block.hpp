@@ -77,6 +77,9 @@ struct Mixer {
   Fourier group;
   Columns operands, results;
   const Matrix* weights;
+  bool has_every_op =
+      std::all_of(weights, weights + results.count * group.size * operands.count,
+                  [](const Matrix& op) { return op.value; });
 
   // The part of one op's matrix that lies in one strip: `count` columns from `first`,
   // of a [height, width] matrix, at `place` among the strips.
@@ -261,6 +264,41 @@ struct Panel {
   }
 };
 
+// An op that is left out has a matrix of zeros, through which a NaN or an infinity
+// spreads to the whole of a row. If one has, this multiplies the chunk again, op by op.
+__attribute__((noinline)) inline bool mix_without_zeros(const Panel& from, Visitor read,
+                                                        const Panel& to, Visitor write,
+                                                        bool transposed) {
+  const Mixer& mixer = from.plan.mixer;
+  const Chunk chunk = from.chunk;
+  bool finite = true;
+  for (Index row = chunk.first; !mixer.has_every_op && row < chunk.last; row++)
+    finite &= __builtin_isfinite(*to.row(row)) != 0;
+  if (finite) return false;
+  read(from.plan.cells, chunk, from.data, from.plane_size);
+  std::fill(to.data, to.end(), Real(0));
+  const Index size = mixer.group.size, operands = mixer.operands.count;
+  for (Index op = 0; op < mixer.results.count * size * operands; op++) {
+    const int result = op / operands / size, g = op / operands % size;
+    const int operand = op % operands;
+    const Index height = mixer.operands.channels(operand);
+    const Index width = mixer.results.channels(result);
+    const Panel &in = transposed ? to : from, &out = transposed ? from : to;
+    for (int h = 0; mixer.weights[op].value && h < size; h++)
+      for (Index row = chunk.first; row < chunk.last; row++) {
+        Real* x = in.row(row) + mixer.group.compose(h, g) * in.plane_size;
+        Real* y = out.row(row) + h * out.plane_size;
+        x += mixer.operands.starts[operand], y += mixer.results.starts[result];
+        const Real* weight = mixer.weights[op].value;
+        for (Index c = 0; c < height; c++)
+          for (Index d = 0; d < width; d++, weight++)
+            transposed ? x[c] += y[d] * *weight : y[d] += x[c] * *weight;
+      }
+  }
+  write(to.plan.cells, chunk, to.data, to.plane_size);
+  return true;
+}
+
 __attribute__((noinline)) inline void mix(const Mixer& mixer, const Multiply& multiply,
                                           Visitor read, Visitor write) {
   const Memory::Scope scope{mixer.call.memory};
@@ -279,6 +317,7 @@ __attribute__((noinline)) inline void mix(const Mixer& mixer, const Multiply& mu
                  ahead);
       });
     });
+    if (mix_without_zeros(in, read, out, write, false)) return;
     plan.share(chunk, [&](Range own) { out.scatter(own, write); });
   });
 }

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import enum
-import functools
 import itertools
 import operator
-import os
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -16,8 +14,8 @@ import torch
 from torch import Tensor
 
 from .build import _compiled
+from .threads import _thread_pool
 
-_IMPORTED_BY = os.getpid()
 _Entry = Callable[[bytes, bytes, bytes], int]
 _ENTRY_SOURCE = """
 extern "C" __attribute__((visibility("default"))) Index run(
@@ -41,19 +39,12 @@ def _entry(source: str, dtype: torch.dtype, channels: Sequence[int]) -> _Entry |
     return library.run
 
 
-@functools.cache
-def _openmp() -> int:
-    """GOMP_parallel in PyTorch's own OpenMP runtime, or 0."""
-    fork: Any = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-    return ctypes.cast(fork, ctypes.c_void_p).value or 0
-
-
 class _Batch(NamedTuple):
-    """For each index set: its dense size, its mask or packed sizes, and its divisor."""
+    """For each index set: its dense size, its layout, and its divisor."""
 
     samples: int
     extents: list[int]
-    places: list[Tensor | None]
+    layouts: list[Tensor | None]  # a mask, or packed sizes
     divisors: list[float]  # 0 for each sample's own size
     cells: list[list[int]]  # each output's shape, less its channels
 
@@ -70,16 +61,13 @@ class _Batch(NamedTuple):
         gradients: tuple[bool, bool] = (False, False),
     ) -> int:
         """`tensors` are contiguous, and in the order that the kernels declare."""
-        # A forked process has the runtime's record of its threads, but not the threads.
-        fork = _openmp() if os.getpid() == _IMPORTED_BY else 0
-        threads = torch.get_num_threads() if fork else 1
         sets = b""
-        for extent, place, divisor in zip(*self[1:4], strict=True):
+        for extent, layout, divisor in zip(*self[1:4], strict=True):
             where = [0, 0]  # a mask, or sizes
-            if place is not None:
-                where[place.dtype != torch.bool] = place.data_ptr()
+            if layout is not None:
+                where[layout.dtype != torch.bool] = layout.data_ptr()
             sets += struct.pack("qPPd", extent, *where, divisor)
-        request = struct.pack("qP4q", job, fork, threads, self.samples, *gradients)
+        request = struct.pack("qP4q", job, *_thread_pool(), self.samples, *gradients)
         result = entry(request + _arguments([kept]), sets, _arguments(tensors))
         if result == -1:
             raise MemoryError("the native kernels ran out of memory")
@@ -121,6 +109,19 @@ class _Operands(NamedTuple):
             for tensor in tensors
         ]
 
+    def derivative(self, step: _Operands) -> list[list[Tensor]]:
+        """Operands whose outputs add up to the derivative of y along `step`."""
+        x, weight, _, growth = self
+        no_bias = [torch.zeros_like(bias) for bias in self.bias]
+        terms = [
+            [*step.x, *weight, *no_bias, *growth],
+            [*x, *step.weight, *step.bias, *growth],
+        ]
+        if growth:  # the last term takes away the ops that have no growth factor
+            terms.append([*x, *weight, *no_bias, *step.growth])
+            terms.append([*x, -weight[0], *no_bias, torch.zeros_like(growth[0])])
+        return terms
+
 
 def _sums(entry: _Entry, batch: _Batch, x: Sequence[Tensor], weights: int) -> Tensor:
     """Every sum of x, end to end, for both passes to read."""
@@ -134,7 +135,7 @@ def _values(
     entry: _Entry, batch: _Batch, given: _Operands, kept: Tensor | None = None
 ) -> list[Tensor]:
     ys = batch.outputs(given.bias)
-    weights = [own for weight in given.weight for own in (weight, None)]
+    weights = [each for weight in given.weight for each in (weight, None)]
     batch.run(
         entry, _Job.FORWARD, [*given.x, *given.growth, *weights, *given.bias, *ys], kept
     )
@@ -151,7 +152,7 @@ def _derivatives(
 ) -> list[Tensor | None]:
     found = given.gradients(wanted)
     d = _Operands.of(found, [len(side) for side in given[:3]])
-    pairs = [own for pair in zip(given.weight, d.weight, strict=True) for own in pair]
+    pairs = itertools.chain(*zip(given.weight, d.weight, strict=True))
     tensors = [*given.x, *given.growth, *pairs, *dys, *d.x, *d.bias, *d.growth]
     batch.run(entry, _Job.BACKWARD, tensors, kept, (d.x[0] is not None, wanted[1]))
     return found

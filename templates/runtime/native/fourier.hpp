@@ -62,6 +62,17 @@ struct Fourier {
     return axis < fixed ? axis : fixed + permutations[g][axis - fixed];
   }
 
+  // The image under g of the image under h.
+  int compose(int h, int g) const {
+    for (int both = 0;; both++) {
+      int axis = 0;
+      while (axis < degree &&
+             permutations[both][axis] == permutations[h][permutations[g][axis]])
+        axis++;
+      if (axis == degree) return both;
+    }
+  }
+
   // In each irrep, result[a, b] is the sum over m of operand[a, m] weight[b, m].
   struct Term {
     int operand, weight, result, a, b, m;  // three planes, and where they lie

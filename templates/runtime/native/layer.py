@@ -1,5 +1,6 @@
 """Running the kernels in place of `_schedule`, wherever they apply."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -7,8 +8,18 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from ..tuned.eager import _in_dispatch_mode, _is_plain_eager
-from ..tuned.stand_in import _flat, _keys, _nested, _Passes, _Tensors
+from ..tuned.eager import _in_dispatch_mode, _is_linear, _is_plain_eager
+from ..tuned.fast_path import (
+    _flat,
+    _keys,
+    _listed,
+    _needs_gradient,
+    _nested,
+    _Pairs,
+    _readable,
+    _run_fast_path,
+    _Tensors,
+)
 from .calls import _Batch, _derivatives, _Entry, _entry, _Operands, _sums, _values
 from .operators import _operator, _suit_operators
 
@@ -33,27 +44,37 @@ class _Native:
     ) -> None:
         self.schedule, self.source, self.sets = schedule, source, sets
         self.inputs, self.outputs, self.weights = inputs, outputs, weights
-        self.names = inputs, weights, outputs
-        self.keys = [None if "" in own else list(own) for own in self.names]
+        sides = inputs, weights, outputs
+        self.keys = [None if "" in names else list(names) for names in sides]
+        self.counts = [len(names) for names in sides]
         self.entries: dict[tuple[Any, ...], Any] = {}
-        self.counts = [len(own) for own in self.names]
-        self.operator = _operator(source, self.counts, self.entry)
+        needs = functools.partial(_needs_gradient, keys=self.keys, pairs=weights)
+        self.operator = _operator(source, self.counts, self.entry, needs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For cloudpickle: another process has its own libraries and operators."""
+        tables = self.sets, self.inputs, self.outputs, self.weights
+        return type(self), (self.schedule, self.source, *tables)
 
     def entry(self, dtype: torch.dtype, *channels: int) -> _Entry | None:
-        if (dtype, *channels) not in self.entries:
-            self.entries[dtype, *channels] = _entry(self.source, dtype, channels)
-        found: _Entry | None = self.entries[dtype, *channels]
+        if (key := (dtype, *channels)) not in self.entries:
+            self.entries[key] = _entry(self.source, dtype, channels)
+        found: _Entry | None = self.entries[key]
         return found
 
     def builds(self, dtype: torch.dtype, *channels: int) -> bool:
         return self.entry(dtype, *channels) is not None
 
-    # As torch.compiler.assume_constant_result does, but without importing the compiler.
-    vars(builds)["_dynamo_marked_constant"] = True
+    vars(builds)["_dynamo_marked_constant"] = True  # see `_run_while_tracing`
 
     def would_run(self, layer: Any, x: _Tensors) -> bool:
-        tensors = [*_listed(x, self.inputs), *layer.parameters()]
-        if layer.aggregation == "max" or not _suit_kernels(tensors):
+        tensors = _listed(x, self.inputs)
+        if self.keys[0] or hasattr(layer, "exponent"):  # integers are cast to floats
+            tensors = [t for t in tensors if t.is_floating_point() or t.is_complex()]
+        tensors += layer.parameters()
+        if not (
+            _is_linear(layer.aggregation, layer.reference_n) and _suit_kernels(tensors)
+        ):
             return False
         channels = _listed(layer.in_channels, self.inputs)
         channels += _listed(layer.out_channels, self.outputs)
@@ -72,25 +93,25 @@ class _Native:
         kind += () if batch is None else tuple(given.channels())
         if batch is None or not self.builds(*kind):
             y = self.schedule(x, weight, bias, n, *growth)
-            return y
-        if torch.compiler.is_compiling():
-            ys = self._in_graph(tensors, batch)
+        elif torch.compiler.is_compiling():
+            [y] = _nested(self._in_graph(tensors, batch), self.keys[2:])
         elif torch.is_grad_enabled() or _in_dispatch_mode():
             trained = any(tensor.requires_grad for tensor in given.weight)
-            passes = _Kernels(self, self.entries[kind], batch, given.bias, trained)
-            keys = self.keys + [None] * len(growth)
-            apply: Callable[..., Any] = _Passes.apply
-            ys = apply(passes, n, keys, [], *(own.contiguous() for own in tensors))
+            entry = self.entries[kind]
+            passes = _Kernels(self, self.weights, entry, batch, given.bias, trained)
+            y = _run_fast_path(passes, n, *_nested(tensors, self.keys), *growth)
         else:
-            ys = _values(self.entries[kind], batch, _contiguous(*given))
-        [y] = _nested(ys, self.keys[2:])
+            given = _Operands.of([*map(_readable, tensors)], self.counts)
+            [y] = _nested(_values(self.entries[kind], batch, given), self.keys[2:])
         return y
 
     def _in_graph(self, tensors: list[Tensor], batch: _Batch) -> list[Tensor]:
-        samples, extents, places, divisors, cells = batch
-        rows = [math.prod(own) for own in cells]
-        ys = self.operator(tensors, places, samples, extents, divisors, rows)
-        return [y.view(*own, y.shape[-1]) for y, own in zip(ys, cells, strict=True)]
+        samples, extents, layouts, divisors, shapes = batch
+        rows = [math.prod(shape) for shape in shapes]
+        ys = self.operator(tensors, layouts, samples, extents, divisors, rows)
+        return [
+            y.view(*shape, y.shape[-1]) for y, shape in zip(ys, shapes, strict=True)
+        ]
 
     def _fit(self, given: _Operands) -> bool:
         """If not, the schedule raises PyTorch's own error."""
@@ -104,46 +125,57 @@ class _Native:
     def batch(self, x: Tensor, n: Any) -> _Batch | None:
         """None where the kernels do not apply."""
         sets = _listed(n, self.sets)
-        masks = [own.mask for own in sets if own.mask is not None]
-        if any(own.aggregation == "max" for own in sets) or not _are_plain(masks):
+        linear = all(_is_linear(s.aggregation, s.reference_n) for s in sets)
+        if not linear or not _are_plain([s.mask for s in sets if s.mask is not None]):
             return None
         leading = x.shape[: -1 - len(next(iter(self.inputs.values())))]
-        size = {name: own.size for name, own in zip(self.sets, sets, strict=True)}
+        size = {name: s.size for name, s in zip(self.sets, sets, strict=True)}
         return _Batch(
             math.prod(leading),
             list(size.values()),
-            [_copy(own.mask, [*leading, own.size]) for own in sets],
-            [_divisor(own.aggregation, own.reference_n) for own in sets],
+            [_copied_mask(s.mask, [*leading, s.size]) for s in sets],
+            [_divisor(s.aggregation, s.reference_n) for s in sets],
             [[*leading, *(size[name] for name in y)] for y in self.outputs.values()],
         )
+
+    def as_called(self, n: Any, batch: _Batch) -> Any:
+        """`n` with the batch's copies of its masks."""
+        pairs = zip(self.sets, _listed(n, self.sets), batch.layouts, strict=True)
+        sets = {name: s._replace(mask=mask) for name, s, mask in pairs}
+        return sets if isinstance(n, Mapping) else next(iter(sets.values()), n)
 
 
 class _PackedNative(_Native):
     def batch(self, x: Tensor, n: Any) -> _Batch | None:
         sizes = [n.indices.sizes[name] for name in self.sets]
-        if n.aggregation == "max" or not _are_plain(sizes):
+        if not (_is_linear(n.aggregation, n.reference_n) and _are_plain(sizes)):
             return None
         samples, *rows = [n.indices.count(y) for y in ([], *self.outputs.values())]
         return _Batch(
             samples,
             [0] * len(sizes),
-            [own.contiguous() for own in sizes],
+            [size.contiguous() for size in sizes],
             [_divisor(n.aggregation, n.reference_n.get(name)) for name in self.sets],
             [[count] for count in rows],
         )
+
+    def as_called(self, n: Any, batch: _Batch) -> Any:
+        return n  # a Packing never changes
 
 
 class _Kernels(NamedTuple):
     """One call's passes, as `_Passes` runs them."""
 
     native: _Native
+    pairs: _Pairs
     entry: _Entry
     batch: _Batch
     bias: Sequence[Tensor]
     trained: bool
 
-    def schedule(self, *arguments: Any) -> Any:
-        return self.native.schedule(*arguments)
+    def schedule(self, x: Any, weight: Any, bias: Any, n: Any, *growth: Tensor) -> Any:
+        n = self.native.as_called(n, self.batch)
+        return self.native.schedule(x, weight, bias, n, *growth)
 
     def reduce(self, x: _Tensors, n: Any) -> tuple[_Tensors, list[Tensor]]:
         return x, [_sums(self.entry, self.batch, _flat([x]), self.native.counts[1])]
@@ -170,42 +202,30 @@ class _Kernels(NamedTuple):
         n: Any,
         *growth: Tensor,
     ) -> list[Any]:
-        # A hook on saved tensors may have changed their strides.
-        given = _contiguous(_flat([x]), _flat([weight]), self.bias, growth)
-        wanted, sums = (need_dx, self.trained), kept[0].contiguous()
-        found: Any = _derivatives(
-            self.entry, self.batch, given, _flat([dy]), wanted, sums
-        )
+        given = _Operands(_flat([x]), _flat([weight]), self.bias, growth)
+        wanted = need_dx, self.trained
+        found = _derivatives(self.entry, self.batch, given, _flat([dy]), wanted, *kept)
         return _nested(found, _keys([x, weight, dy, *growth]))
 
 
-def _contiguous(*sides: Sequence[Tensor]) -> _Operands:
-    return _Operands(*([tensor.contiguous() for tensor in side] for side in sides))
-
-
-def _copy(place: Tensor | None, shape: Sequence[int]) -> Tensor | None:
+def _copied_mask(mask: Tensor | None, shape: Sequence[int]) -> Tensor | None:
     """The backward pass needs a mask as it is now, whatever becomes of it."""
-    return None if place is None else place.new_empty(shape).copy_(place)
-
-
-def _listed(values: Any, names: Iterable[str]) -> list[Any]:
-    """The values of a mapping in this order, or a bare one for each name."""
-    return [values[name] if isinstance(values, Mapping) else values for name in names]
+    return None if mask is None else mask.new_empty(shape).copy_(mask)
 
 
 def _suit_kernels(tensors: Sequence[Tensor]) -> bool:
     first = tensors[0]
-    if not all(own.is_cpu and own.dtype == first.dtype for own in tensors):
+    if not all(t.is_cpu and t.dtype == first.dtype for t in tensors):
         return False
     if torch.compiler.is_compiling():
         return _suit_operators(tensors)
     if _in_dispatch_mode() and type(first.new_empty(0)) is not Tensor:
         return False  # fake tensors have no memory to write to
-    return _is_plain_eager(*(own for own in tensors if own.numel()))
+    return _is_plain_eager(*(tensor for tensor in tensors if tensor.numel()))
 
 
-def _are_plain(places: Iterable[Tensor]) -> bool:
-    return all(type(place) is Tensor and place.is_cpu for place in places)
+def _are_plain(layouts: Iterable[Tensor]) -> bool:
+    return all(type(layout) is Tensor and layout.is_cpu for layout in layouts)
 
 
 def _divisor(aggregation: str, reference_n: float | None) -> float:

@@ -144,22 +144,28 @@ struct Share {
     using Vectors = Cover<Channels>;
     constexpr int lanes = Vectors::lanes;
     const Index sample = s;
+    // So many vectors at a time, as the stack is small. Only the last two can overlap,
+    // and so they are in the same part.
+    constexpr int most = std::min(Vectors::count, 256), odd = Vectors::count % most;
     const auto add = [&](Real* out, const At& at, Range ks) __attribute__((flatten)) {
-      typename Simd<lanes>::Vector total[Vectors::count] = {};
-      for (Index k = ks.first; k < ks.last; k++) {
-        const auto value = visit<Order>(term, sample, at, k);
+      for (int end = odd ? odd : most; end <= Vectors::count; end += most) {
+        const int first = std::max(end - most, 0), count = end - first;
+        typename Simd<lanes>::Vector total[most] = {};
+        for (Index k = ks.first; k < ks.last; k++) {
+          const auto value = visit<Order>(term, sample, at, k);
 #pragma GCC unroll 16
-        for (int v = 0; v < Vectors::count; v++)
-          total[v] += value.template get<lanes>(Vectors::start(v));
+          for (int v = 0; v < count; v++)
+            total[v] += value.template get<lanes>(Vectors::start(first + v));
+        }
+        if (ks.first) {
+#pragma GCC unroll 16
+          for (int v = 0; v < count; v++)
+            total[v] += load<lanes>(out + Vectors::start(first + v));
+        }
+#pragma GCC unroll 16
+        for (int v = 0; v < count; v++)
+          store<lanes>(out + Vectors::start(first + v), total[v]);
       }
-      if (ks.first) {
-#pragma GCC unroll 16
-        for (int v = 0; v < Vectors::count; v++)
-          total[v] += load<lanes>(out + Vectors::start(v));
-      }
-#pragma GCC unroll 16
-      for (int v = 0; v < Vectors::count; v++)
-        store<lanes>(out + Vectors::start(v), total[v]);
     };
     sweep(into, {0, over.size[s]}, Lies, add);
   }

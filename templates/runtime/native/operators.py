@@ -10,15 +10,29 @@ import torch
 from torch import Tensor, nn
 
 from ..tuned.eager import _in_transform
+from ..tuned.fast_path import _backpropagated, _readable
 from .build import _digest
 from .calls import _Batch, _derivatives, _Entry, _Operands, _values
 
-# Without a way to tell the two apart, torch.compile gets `_schedule` as export does.
-_is_exporting = getattr(torch.compiler, "is_exporting", lambda: True)
 _SCHEMA = (
-    "(Tensor[] tensors, Tensor?[] places, SymInt samples, SymInt[] extents, "
+    "(Tensor[] tensors, Tensor?[] layouts, SymInt samples, SymInt[] extents, "
     "float[] divisors, SymInt[] rows{}) -> Tensor[]"
 )
+
+
+def _run_while_tracing(function: Callable[..., bool]) -> Callable[..., bool]:
+    """torch.compiler.assume_constant_result, without importing the compiler."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
+
+
+@_run_while_tracing
+def _is_exporting() -> bool:
+    """Up to PyTorch 2.10, `is_exporting` is missing, or always true when traced."""
+    if hasattr(torch.compiler, "is_exporting"):
+        return torch.compiler.is_exporting()
+    dynamo: Any = torch._dynamo
+    return bool(dynamo.symbolic_convert.InstructionTranslator.current_tx().export)
 
 
 def _suit_operators(tensors: Sequence[Tensor]) -> bool:
@@ -34,15 +48,18 @@ def _suit_operators(tensors: Sequence[Tensor]) -> bool:
 
 
 def _operator(
-    source: str, counts: Sequence[int], entry: Callable[..., _Entry | None]
+    source: str,
+    counts: Sequence[int],
+    entry: Callable[..., _Entry | None],
+    wanted: Callable[..., Sequence[bool]],
 ) -> Callable[..., list[Tensor]]:
     """It takes the operands in one list, and gives each output as [rows, channels]."""
 
     def unpacked(tensors: list[Tensor], *shape: Any) -> tuple[Any, _Batch, _Operands]:
-        places, samples, extents, divisors, rows = shape
-        places = [None if own is None else own.contiguous() for own in places]
-        given = _Operands.of([tensor.contiguous() for tensor in tensors], counts)
-        batch = _Batch(samples, extents, places, divisors, [[own] for own in rows])
+        layouts, samples, extents, divisors, rows = shape
+        layouts = [None if layout is None else _readable(layout) for layout in layouts]
+        given = _Operands.of([*map(_readable, tensors)], counts)
+        batch = _Batch(samples, extents, layouts, divisors, [[count] for count in rows])
         return entry(tensors[0].dtype, *given.channels()), batch, given
 
     def values(*arguments: Any) -> list[Tensor]:
@@ -53,42 +70,67 @@ def _operator(
         return [bias.new_empty(rows, bias.shape[-1]) for rows, bias in pairs]
 
     def derivatives(*arguments: Any) -> list[Tensor]:
-        *call, dys, wanted = arguments
-        found = _derivatives(*unpacked(*call), [dy.contiguous() for dy in dys], wanted)
-        return [dys[0].new_empty(0) if own is None else own for own in found]
+        *call, dys, sides = arguments
+        found = _derivatives(*unpacked(*call), [*map(_readable, dys)], sides)
+        return [dys[0].new_empty(0) if grad is None else grad for grad in found]
 
     def derivative_shapes(tensors: list[Tensor], *more: Any) -> list[Tensor]:
         found = _Operands.of(tensors, counts).gradients(more[-1])
-        return [tensors[0].new_empty(0) if own is None else own for own in found]
+        return [tensors[0].new_empty(0) if grad is None else grad for grad in found]
 
-    def remember(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        tensors, places, *ctx.shape = inputs
-        ctx.save_for_backward(*tensors, *places)
+    def remember(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+        tensors, layouts, *ctx.shape = inputs[:6]
+        dys = inputs[6] if inputs[6:] else []
+        ctx.save_for_backward(*tensors, *layouts, *dys)
         ctx.needed = [tensor.requires_grad for tensor in tensors]
+        ctx.counts = len(tensors), len(tensors) + len(layouts)
+        ctx.output_shapes = [tensor.shape for tensor in output]
+        ctx.set_materialize_grads(False)
 
-    def differentiate(ctx: Any, dys: list[Tensor]) -> tuple[Any, ...]:
-        saved, count = list(ctx.saved_tensors), len(ctx.needed)
-        wanted = [any(side) for side in _Operands.of(ctx.needed, counts)[:2]]
-        found = backward(saved[:count], saved[count:], *ctx.shape, dys, wanted)
-        pairs = zip(found, ctx.needed, strict=True)
-        others = ctx.needs_input_grad[1:]
-        return [own if needed else None for own, needed in pairs], *(
-            [None] * len(own) if isinstance(own, list) else None for own in others
-        )
+    def saved(ctx: Any) -> list[list[Tensor]]:
+        tensors, (a, b) = list(ctx.saved_tensors), ctx.counts
+        return [tensors[:a], tensors[a:b], tensors[b:]]
 
-    def define(suffix: str, run: Any, shapes: Any, more: str = "") -> Any:
+    def no_gradients(needs: Sequence[Any]) -> list[Any]:
+        return [[None] * len(n) if isinstance(n, list) else None for n in needs]
+
+    def differentiate(ctx: Any, dys: list[Any]) -> tuple[Any, ...]:
+        (tensors, layouts, _), needed = saved(ctx), wanted(ctx.needed, dys)
+        sides = [any(side) for side in _Operands.of(needed, counts)[:2]]
+        pairs = zip(dys, ctx.output_shapes, strict=True)
+        dys = [tensors[0].new_zeros(shape) if dy is None else dy for dy, shape in pairs]
+        found = backward(tensors, layouts, *ctx.shape, dys, sides)
+        grads = [g if need else None for g, need in zip(found, needed, strict=True)]
+        return grads, *no_gradients(ctx.needs_input_grad[1:])
+
+    def differentiate_again(ctx: Any, directions: list[Any]) -> tuple[Any, ...]:
+        """Gradients along `directions` are dy times y's derivative along them."""
+        (tensors, layouts, dys), needed = saved(ctx), ctx.needed
+        pairs = zip(tensors, directions, strict=True)
+        along = [torch.zeros_like(t) if d is None else d for t, d in pairs]
+        with torch.enable_grad():
+            tensors = [tensor.view_as(tensor) for tensor in tensors]
+            given, step = _Operands.of(tensors, counts), _Operands.of(along, counts)
+            terms = [forward(t, layouts, *ctx.shape) for t in given.derivative(step)]
+            ys = [sum(parts[1:], parts[0]) for parts in zip(*terms, strict=True)]
+        others = no_gradients(ctx.needs_input_grad[1:6])
+        return _backpropagated(ys, dys, tensors, needed), *others, ys, None
+
+    def define(suffix: str, run: Any, shapes: Any, rule: Any, more: str = "") -> Any:
         operator = torch.library.custom_op(
             f"permeq::{name}{suffix}", run, mutates_args=(), schema=_SCHEMA.format(more)
         )
         operator.register_fake(shapes)
+        operator.register_autograd(rule, setup_context=remember)
         return operator
 
     name = f"layer_{_digest(source.encode())}"
     while hasattr(torch.ops.permeq, name):  # another file has the same kernels
         name = f"layer_{_digest(name.encode())}"
-    more = ", Tensor[] dys, bool[] wanted"
-    backward = define("_backward", derivatives, derivative_shapes, more)
-    forward = define("", values, value_shapes)
-    forward.register_autograd(differentiate, setup_context=remember)
-    operator: Callable[..., list[Tensor]] = forward
-    return operator
+    more = ", Tensor[] dys, bool[] sides"
+    backward = define(
+        "_backward", derivatives, derivative_shapes, differentiate_again, more
+    )
+    forward: Callable[..., list[Tensor]]
+    forward = define("", values, value_shapes, differentiate)
+    return forward

@@ -1,5 +1,6 @@
 """Telling plain eager mode from everything that must see the plain schedule."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -36,6 +37,13 @@ def _is_plain_eager(*tensors: Tensor) -> bool:
         and untyped.autograd.forward_ad.unpack_dual(tensor).tangent is None
         for tensor in tensors
     )
+
+
+def _is_linear(aggregation: str, reference_n: Any) -> bool:
+    """Whether sums are only divided by a constant. `reference_n` may be a dict."""
+    values = reference_n.values() if isinstance(reference_n, Mapping) else [reference_n]
+    learned = any(getattr(value, "requires_grad", False) for value in values)
+    return aggregation != "max" and not learned
 
 
 def _holds_values(tensor: Tensor) -> bool:

@@ -1,13 +1,12 @@
 """Tables for the Fourier basis of the group of pairings."""
 
-import functools
 import itertools
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from .sparse import _batches, _Entries, _entries, _Piece, _Sparse, _SparseMix
+from .sparse import _batches, _Entries, _entries, _LruCache, _Piece, _Sparse, _SparseMix
 
 _Irreps = Callable[[int], list[Tensor]]
 _Block = tuple[_Irreps, int, int, int]  # its group, kappa, targets and sources
@@ -29,7 +28,7 @@ def _coefficients(rho: Tensor, kappa: int, n: int) -> _Entries:
     return _entries(orbits[orbit, None], values)
 
 
-@functools.lru_cache(maxsize=64)
+@_LruCache
 def _fourier_weights(blocks: tuple[_Block, ...], c: int, dtype: torch.dtype) -> _Sparse:
     """For each block and irrep rho, the sum over pairings of kron(rho, weights)."""
     groups, start = [], 0
@@ -46,7 +45,7 @@ def _fourier_weights(blocks: tuple[_Block, ...], c: int, dtype: torch.dtype) -> 
     return _Sparse(groups, start, 1, dtype)
 
 
-@functools.lru_cache(maxsize=64)
+@_LruCache
 def _fourier_piece(
     irreps: _Irreps, kappa: int, n: int, samples: int, dtype: torch.dtype
 ) -> _Piece:

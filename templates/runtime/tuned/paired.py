@@ -17,7 +17,7 @@ _FOURIER_WIDTH = 48  # channels from which halving the multiplies repays the tra
 def _mix_paired(x: Tensor, weight: Tensor, kappa: int, irreps: _Irreps) -> Tensor:
     """The targets side by side, from weights by target, pairing and channel of x."""
     samples, w = _paired_shapes(x, weight, kappa)
-    if _fourier_pays(samples, w):
+    if _fourier_is_faster(samples, w):
         return _fourier_mix(samples, w, irreps).forward(x).view(*x.shape[:-1], -1)
     matrix = w.permute(1, 2, 0, 3).reshape(-1, len(w) * w.shape[3])
     y = x.new_empty(*samples.shape[:-1], matrix.shape[1])
@@ -38,7 +38,7 @@ def _unmix_paired(
     """The adjoint of `_mix_paired`: fills `dweight`, and returns dx if it is needed."""
     samples, w = _paired_shapes(x, weight, kappa)
     dy, dw = dy.reshape(*samples.shape[:-1], -1), dweight.view_as(w)
-    if _fourier_pays(samples, w):
+    if _fourier_is_faster(samples, w):
         dx, total, _ = _fourier_mix(samples, w, irreps).backward(x, dy, need_dx)
         dw.copy_(total)
         return dx
@@ -61,7 +61,7 @@ def _paired_shapes(x: Tensor, weight: Tensor, kappa: int) -> tuple[Tensor, Tenso
     return x.reshape(-1, *x.shape[-1 - kappa :]), w
 
 
-def _fourier_pays(x: Tensor, w: Tensor) -> bool:
+def _fourier_is_faster(x: Tensor, w: Tensor) -> bool:
     targets, pairings, c, d = w.shape
     wide = pairings > 2 or c * targets * d >= _FOURIER_WIDTH**2
     cells = x.numel() // c  # with few, transforming the weights is most of the work

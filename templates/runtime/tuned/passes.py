@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..pytorch.entities import _along, _IndexSet
-from .eager import _is_plain_eager
-from .stand_in import _flat, _Keys, _keys, _nested, _Passes, _Tensors
+from .eager import _is_linear, _is_plain_eager
+from .fast_path import _flat, _run_fast_path, _Tensors
 
 
 def _passes_apply(
@@ -21,27 +21,20 @@ def _passes_apply(
         return False
     if torch.is_grad_enabled() and not any(w.requires_grad for w in _flat([weight])):
         return False  # the schedule keeps no x for a frozen weight
-    return all(
-        own.aggregation != "max"
-        and own.size > 0
-        and not getattr(own.reference_n, "requires_grad", False)
-        for own in (n.values() if isinstance(n, dict) else [n])
-    )
+    sets = n.values() if isinstance(n, dict) else [n]
+    return all(s.size > 0 and _is_linear(s.aggregation, s.reference_n) for s in sets)
 
 
 def _run_passes(
     passes: object, x: _Tensors, weight: _Tensors, bias: _Tensors, n: Any, *more: Tensor
 ) -> Any:
     of = _LinearSet.of
-    n = {name: of(own) for name, own in n.items()} if isinstance(n, dict) else of(n)
-    apply: Callable[..., Any] = _Passes.apply
-    arguments, y_keys = (x, weight, bias, *more), list[_Keys]()
-    tensors = [tensor.contiguous() for tensor in _flat(arguments)]
-    return _nested(apply(passes, n, _keys(arguments), y_keys, *tensors), y_keys)[0]
+    n = {name: of(s) for name, s in n.items()} if isinstance(n, dict) else of(n)
+    return _run_fast_path(passes, n, x, weight, bias, *more)
 
 
 class _LinearSet(_IndexSet):
-    """An index set under "mean" or "sum" that keeps what it has worked out."""
+    """An index set under "mean" or "sum" that caches its scales and masks."""
 
     scales: dict[int, Tensor]  # by the number of axes that they fit
     bits: dict[tuple[int, ...], Tensor]  # by the index sets of a tensor's axes
@@ -50,9 +43,9 @@ class _LinearSet(_IndexSet):
     def of(cls, n: _IndexSet) -> _LinearSet:
         """A copy, as the caller may change a mask before the backward pass."""
         mask = None if n.mask is None else n.mask.clone()
-        own = cls(n.size, mask, n.aggregation, float(n.reference_n or 1))
-        own.scales, own.bits = {}, {}
-        return own
+        copy = cls(n.size, mask, n.aggregation, float(n.reference_n or 1))
+        copy.scales, copy.bits = {}, {}
+        return copy
 
     def pool(self, x: Tensor, dim: int) -> Tensor:
         return self.scaled(x.sum(dim))

@@ -1,6 +1,5 @@
 """Passes for small samples, where the time goes into calls and not arithmetic."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ from torch import Tensor
 from ..pytorch.entities import _IndexSet
 from .fourier import _Block, _coefficients, _fourier_weights, _Irreps
 from .passes import _LinearSet, _zero_padding
-from .sparse import _batches, _Entries, _entries, _Piece, _Sparse, _SparseMix
+from .sparse import _batches, _Entries, _entries, _LruCache, _Piece, _Sparse, _SparseMix
 
 _SMALL_CELLS = 2**9  # of one sample, at most
 _SMALL_WEIGHTS = 2**20  # more are too costly to rearrange in each call
@@ -39,8 +38,9 @@ class _Small:
     def __init__(self, schedule: Callable[..., Tensor], layout: _Layout) -> None:
         self.schedule, self.layout, (_, self.k1, self.k2) = schedule, layout, layout
         self.mix: _SparseMix | None = None
+        self.pairs = None  # there is one output
 
-    def pays(self, weight: Tensor, n: _IndexSet) -> bool:
+    def is_faster(self, weight: Tensor, n: _IndexSet) -> bool:
         small: bool = n.size ** max(self.k1, self.k2) <= _SMALL_CELLS
         return small and weight.is_cpu and weight.numel() <= _SMALL_WEIGHTS
 
@@ -91,14 +91,14 @@ class _Probe(NamedTuple):
     biases: torch.Size
 
 
-@functools.lru_cache(maxsize=64)
+@_LruCache
 def _probe(layout: _Layout, n: int) -> _Probe:
     """Finds both matrices by giving each cell of a sample a channel of its own."""
     read, write, sums, blocks = [], [], [], []
     with torch.device("cpu"):
         x, dy = (torch.eye(n**k).double().view(*[n] * k, -1) for k in layout[1:])
         sets = (_LinearSet.of(_IndexSet(n, None, "sum", divisor)) for divisor in (1, 2))
-        (multiplies, dbias), (halved, _) = (layout[0](x, dy, own) for own in sets)
+        (multiplies, dbias), (halved, _) = (layout[0](x, dy, s) for s in sets)
         for (operand, grads, irreps), half in zip(multiplies, halved, strict=True):
             cells = operand.shape[:-1].numel()
             a = operand.reshape(cells, -1, x.shape[-1])
@@ -125,19 +125,19 @@ def _dense(rows: Tensor) -> _Entries:
     return _entries(torch.arange(rows.shape[2]).view(1, 1, -1), rows)
 
 
-@functools.lru_cache(maxsize=64)
+@_LruCache
 def _small_piece(
     layout: _Layout, n: int, samples: int, dtype: torch.dtype, divisor: float
 ) -> tuple[_Piece, Tensor, Tensor]:
     """The tables, and for each row of `read` its sample and its number of sums."""
     groups, writing, sums, _, _ = _probe(layout, n)
     reading = [
-        group._replace(values=group.values / divisor ** own[group.rows])
-        for group, own in zip(groups, sums, strict=True)
+        group._replace(values=group.values / divisor ** summed[group.rows])
+        for group, summed in zip(groups, sums, strict=True)
     ]
     read = _Sparse(reading, n ** layout[1], samples, dtype)
     write = _Sparse(writing, n ** layout[2], samples, dtype)
     each = torch.arange(samples, device="cpu")
-    sample = torch.cat([each.repeat_interleave(len(own)) for own in sums])
-    powers = torch.cat([own.repeat(samples) for own in sums]).to(dtype)
+    sample = torch.cat([each.repeat_interleave(len(summed)) for summed in sums])
+    powers = torch.cat([summed.repeat(samples) for summed in sums]).to(dtype)
     return _Piece(read, write), sample[:, None], powers[:, None]

@@ -1,12 +1,27 @@
 """Multiplies between two sparse matrices, which move and sum all the cells."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 _SPARSE_CELLS = 2**12  # at a time, in whole samples; no table covers more
+_Table = TypeVar("_Table")
+
+
+class _LruCache(Generic[_Table]):
+    """functools.lru_cache, which cloudpickle could not send to another process."""
+
+    def __init__(self, make: Callable[..., _Table]) -> None:
+        self.make, self.cached = make, functools.lru_cache(maxsize=64)(make)
+
+    def __call__(self, *key: Hashable) -> _Table:
+        return self.cached(*key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _LruCache, (self.make,)
 
 
 class _Entries(NamedTuple):
@@ -45,8 +60,8 @@ class _Sparse:
         row, column, value = (
             torch.cat(p, 1).flatten() for p in zip(*parts, strict=True)
         )
-        self.by_row = _bags(row, column, value.to(dtype), sum(self.sizes))
-        self.by_column = _bags(column, row, value.to(dtype), self.columns)
+        self.by_row = _segments(row, column, value.to(dtype), sum(self.sizes))
+        self.by_column = _segments(column, row, value.to(dtype), self.columns)
 
     def times(self, x: Tensor, transposed: bool = False) -> Tensor:
         terms, starts, values = self.by_column if transposed else self.by_row
@@ -59,9 +74,12 @@ class _Sparse:
         return [part.view(m, k * rows.shape[1]) for part, (m, k) in parts]
 
 
-def _bags(bag: Tensor, term: Tensor, value: Tensor, count: int) -> tuple[Tensor, ...]:
-    order = bag.argsort(stable=True)
-    lengths = bag.bincount(minlength=count)
+def _segments(
+    row: Tensor, term: Tensor, value: Tensor, rows: int
+) -> tuple[Tensor, ...]:
+    """A sparse matrix in the form that embedding_bag multiplies by."""
+    order = row.argsort(stable=True)
+    lengths = row.bincount(minlength=rows)
     return term[order].int(), (lengths.cumsum(0) - lengths).int(), value[order]
 
 

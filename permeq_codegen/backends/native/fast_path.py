@@ -18,7 +18,7 @@ class Native:
     def source(self) -> str:
         layer, library = self.layer, self.layer.library
         signature, pairs = layer.signature, layer.selection.pairs
-        # Whatever the storage, since the kernels do their own addressing.
+        # Whatever the storage, since the kernels do the addressing themselves.
         schedule = fuse(lower(layer.spec).schedule)
         read = {pair.source for pair in pairs}
         tables = [
