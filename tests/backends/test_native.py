@@ -1,6 +1,8 @@
 """The kernels of --native against the oracle, and where they stand aside."""
 
 import copy
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import oracle
@@ -109,6 +111,17 @@ def test_many_tiles_on_several_threads(k, n, channels, dtype, flags, monkeypatch
         first = with_gradients(layer, layer, x)
         for _ in range(2):
             assert_same(with_gradients(layer, layer, x), first, 0)
+
+
+def test_a_very_wide_layer_fits_a_small_stack():
+    layer = make(1, 1, (1, 70_003), native=True)
+    before = threading.stack_size(512 << 10)  # as macOS gives a thread
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            job = pool.submit(check, layer, {"n": 3}, 1, "", on_schedule(layer), 1e-7)
+            job.result()
+    finally:
+        threading.stack_size(before)
 
 
 def test_a_long_mean_keeps_its_digits():

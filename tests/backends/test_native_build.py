@@ -44,6 +44,7 @@ def in_new_process():
         ("no place for a cache", "'c\\+\\+'.*Not a directory"),
         ("read-only cache", "'c\\+\\+'.*Permission denied"),
         ("open cache", "'c\\+\\+'.*others can write"),
+        ("foreign cache", "'c\\+\\+'.*another user .* owns"),
     ],
 )
 @needs_compiler
@@ -53,6 +54,8 @@ def test_the_layer_is_right_and_warns_once(fault, cause, cache, monkeypatch):
         monkeypatch.setenv("CXX", "no-such-c++")
     elif fault == "failed build":
         monkeypatch.setenv("CXX", "c++ --no-such-flag")
+    elif fault == "foreign cache":
+        monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
     elif fault == "no place for a cache":
         cache.parent.touch()
     else:
@@ -110,3 +113,49 @@ def test_what_an_entry_depends_on(cache, monkeypatch):
     assert builds()
     monkeypatch.setattr(build, "_processor", lambda: ["another"])
     assert builds()
+
+
+@needs_compiler
+def test_without_a_compiler_an_entry_for_this_processor_serves(monkeypatch):
+    monkeypatch.setenv("CXX", "c++ -O1")
+    assert build._compiled(SOURCE).answer() == 42
+    monkeypatch.delenv("CXX")
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr(build, "_warned", set())
+    assert build._compiled(SOURCE).answer() == 42
+    monkeypatch.setattr(build, "_processor", lambda: ["another"])
+    with pytest.warns(RuntimeWarning, match="not found"):
+        assert build._compiled(SOURCE) is None
+
+
+@needs_compiler
+def test_a_build_is_announced_once_and_common_code_compiled_once(monkeypatch, capsys):
+    monkeypatch.delattr(sys, "_permeq_is_building", raising=False)
+    common, run = "int half() { return 21; }", mock.Mock(wraps=subprocess.run)
+    monkeypatch.setattr(subprocess, "run", run)
+    for factor in 2, 3:
+        source = "int half();" + SOURCE.replace("42", f"{factor} * half()")
+        assert build._compiled(source, common=common).answer() == 21 * factor
+    assert sum("-c" in call.args[0] for call in run.call_args_list) == 3
+    out, error = capsys.readouterr()
+    assert not out and error.count("Building native kernels") == 1
+    monkeypatch.delattr(sys, "_permeq_is_building")
+    assert build._compiled(source, common=common) and not capsys.readouterr().err
+
+
+@needs_compiler
+@pytest.mark.skipif(sys.platform != "linux", reason="LD_PRELOAD is Linux's")
+def test_a_preloaded_openmp_runtime_comes_first(tmp_path):
+    library = str(tmp_path / "libomp.so")
+    command = ["c++", "-shared", "-fPIC", "-xc++", "-", "-o", library]
+    source = 'extern "C" void GOMP_parallel() {}'
+    subprocess.run(command, input=source, text=True, check=True)
+    script = f"""
+from ctypes import CDLL, c_void_p, cast
+from templates.runtime.native.threads import _thread_pool
+assert _thread_pool()[0] == cast(CDLL({library!r}).GOMP_parallel, c_void_p).value
+"""
+    environment = os.environ | {"LD_PRELOAD": library, "OMP_NUM_THREADS": "1"}
+    subprocess.run(
+        [sys.executable, "-c", script], cwd=ROOT, env=environment, check=True
+    )

@@ -41,13 +41,13 @@ class Subject:
         self.layer = make_for(signature, (2, 3), settings, **KINDS[kind], **options)
         self.x = samples_for(self.layer, {"n": 3})
         self.inputs, self.outputs = oracle.tensors(self.layer)
-        self.batch = ()
+        self.batch, self.sizes = (), torch.tensor(SIZES)
         if not self.is_dense:
             batch, cells = Batch(self.layer, {"n": SIZES}), []
             for side in (self.inputs, self.outputs) * (kind == "sparse"):
                 listed = {k: batch.all_cells(s) for k, s in side.items() if s[1:]}
                 cells.append(listed.get("", listed) if listed else None)
-            self.batch = (file_of(self.layer).Packing(SIZES, *cells),)
+            self.batch = (file_of(self.layer).Packing(self.sizes, *cells),)
         for tensor in self.x.values():
             tensor.requires_grad_()
         self.leaves = [*self.x.values(), *self.layer.parameters()]
@@ -144,8 +144,7 @@ def test_a_batch_edited_after_forward_keeps_its_gradient(kind, create_graph):
         subject.batch = (mask,)
     loss = squares(subject())
     mask[:, 1:] = False
-    if not subject.is_dense:
-        subject.batch[0].sizes["n"].copy_(torch.tensor([4, 1]))
+    subject.sizes.copy_(torch.tensor([4, 1]))
     found = torch.autograd.grad(loss, subject.leaves, create_graph=create_graph)
     assert_same(found, torch.autograd.grad(squares(subject.expected()), subject.leaves))
 

@@ -27,16 +27,17 @@ def _run_while_tracing(function: Callable[..., bool]) -> Callable[..., bool]:
 
 
 @_run_while_tracing
-def _is_exporting() -> bool:
-    """Up to PyTorch 2.10, `is_exporting` is missing, or always true when traced."""
+def _only_compiling() -> bool:
+    """Neither exporting nor in torch.func. Traced, older versions answer wrongly."""
     if hasattr(torch.compiler, "is_exporting"):
-        return torch.compiler.is_exporting()
-    dynamo: Any = torch._dynamo
-    return bool(dynamo.symbolic_convert.InstructionTranslator.current_tx().export)
+        return not (torch.compiler.is_exporting() or _in_transform())
+    dynamo: Any = torch._dynamo  # up to PyTorch 2.6
+    tracer = dynamo.symbolic_convert.InstructionTranslator.current_tx()
+    return not (tracer.export or _in_transform())
 
 
 def _suit_operators(tensors: Sequence[Tensor]) -> bool:
-    if not torch.compiler.is_dynamo_compiling() or _is_exporting() or _in_transform():
+    if not (torch.compiler.is_dynamo_compiling() and _only_compiling()):
         return False
     if torch.is_autocast_enabled("cpu"):
         return False
@@ -125,7 +126,8 @@ def _operator(
         return operator
 
     name = f"layer_{_digest(source.encode())}"
-    while hasattr(torch.ops.permeq, name):  # another file has the same kernels
+    defined = vars(torch)["ops"].permeq  # cloudpickle fails on a plain torch.ops
+    while hasattr(defined, name):  # another file has the same kernels
         name = f"layer_{_digest(name.encode())}"
     more = ", Tensor[] dys, bool[] sides"
     backward = define(
