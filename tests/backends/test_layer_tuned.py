@@ -202,7 +202,7 @@ def test_tables_are_for_the_cpu_and_a_few_samples():
     assert len(pieces) == 32 and all(piece is pieces[0] for piece in pieces)
     assert pieces[0].read.columns == 32**3
     small, n = file._Small(None, (None, 3, 3)), SimpleNamespace(size=3)
-    assert small.is_faster(layer.weight, n) and not small.pays(
+    assert small.is_faster(layer.weight, n) and not small.is_faster(
         layer.weight.to("meta"), n
     )
 

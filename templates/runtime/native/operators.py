@@ -14,6 +14,7 @@ from ..tuned.fast_path import _backpropagated, _readable
 from .build import _digest
 from .calls import _Batch, _derivatives, _Entry, _Operands, _values
 
+_Operator = Callable[..., list[Tensor]]
 _SCHEMA = (
     "(Tensor[] tensors, Tensor?[] layouts, SymInt samples, SymInt[] extents, "
     "float[] divisors, SymInt[] rows{}) -> Tensor[]"
@@ -53,7 +54,7 @@ def _operator(
     counts: Sequence[int],
     entry: Callable[..., _Entry | None],
     wanted: Callable[..., Sequence[bool]],
-) -> Callable[..., list[Tensor]]:
+) -> _Operator:
     """It takes the operands in one list, and gives each output as [rows, channels]."""
 
     def unpacked(tensors: list[Tensor], *shape: Any) -> tuple[Any, _Batch, _Operands]:
@@ -117,7 +118,9 @@ def _operator(
         others = no_gradients(ctx.needs_input_grad[1:6])
         return _backpropagated(ys, dys, tensors, needed), *others, ys, None
 
-    def define(suffix: str, run: Any, shapes: Any, rule: Any, more: str = "") -> Any:
+    def define(
+        suffix: str, run: Any, shapes: Any, rule: Any, more: str = ""
+    ) -> _Operator:
         operator = torch.library.custom_op(
             f"permeq::{name}{suffix}", run, mutates_args=(), schema=_SCHEMA.format(more)
         )
@@ -133,6 +136,5 @@ def _operator(
     backward = define(
         "_backward", derivatives, derivative_shapes, differentiate_again, more
     )
-    forward: Callable[..., list[Tensor]]
     forward = define("", values, value_shapes, differentiate)
     return forward
