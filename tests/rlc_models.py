@@ -5,7 +5,7 @@ from functools import cache
 import torch
 
 from permeq_codegen.api import import_source
-from permeq_codegen.cli.rlc import product
+from permeq_codegen.outputs.rlc.spec import rlc_spec
 from permeq_codegen.vendoring.header import stamped
 
 # Name: (data, order, class)
@@ -27,7 +27,7 @@ def order_of(kind):
 
 @cache
 def source(kind):
-    return stamped(product(KINDS[kind][0], order=order_of(kind)))
+    return stamped(rlc_spec(KINDS[kind][0], order=order_of(kind)))
 
 
 def module(kind):

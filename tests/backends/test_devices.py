@@ -173,7 +173,7 @@ def test_the_meta_check_sees_an_index_on_the_cpu_and_a_read():
         int(x.sum())
 
 
-@pytest.mark.parametrize("path", ["dense", "tuned"])
+@each_path
 @each_layer
 def test_a_step_stays_on_its_device_and_reads_no_value(name, path):
     for aggregation in aggregations(name, path):

@@ -121,9 +121,10 @@ def test_the_files_are_short_and_hold_no_shared_code(project):
 
 
 def test_ruff_and_mypy_pass(project):
+    rules = "--select=E,F,W,I,B,UP,SIM"
     run(
         project,
-        "ruff check --isolated --select=E,F,W,I,B,UP,SIM model",
+        f"ruff check --isolated --target-version=py310 {rules} model",
     )
     run(project, "ruff format --isolated --diff model")
     run(project, f"mypy --strict --cache-dir {MYPY_CACHE} -p model")

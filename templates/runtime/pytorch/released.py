@@ -44,6 +44,8 @@ def _released_packing(state: dict[str, Any]) -> dict[str, Any]:
 
 def __getattr__(name: str) -> type:
     """Lets pickle find the private classes of earlier releases."""
-    if name not in _RELEASED_NAMES:
+    # A file that imports this function does not import every class beside it.
+    found = _RELEASED_NAMES.get(name, globals().get(name))
+    if not (name.startswith("_") and isinstance(found, type)):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return _RELEASED_NAMES[name]
+    return found
