@@ -44,7 +44,7 @@ def run(path: Path, source: str, name: str = "permeq_verified") -> ModuleType:
     # As deep as the file lies, so that any relative import has a package to start from.
     module.__package__ = ".".join(["permeq_folder"] * len(path.absolute().parents))
     with ExitStack() as undo:
-        if found := re.search(r"^from (\S+) import _VERSION", source, re.MULTILINE):
+        if found := re.search(r"^from (\S+) import\W+_VERSION", source, re.MULTILINE):
             full_name = importlib.util.resolve_name(found[1], module.__package__)
             if runtime := _runtime_of(path, found[1]):
                 earlier = sys.modules.get(full_name)
