@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
@@ -57,19 +56,6 @@ def _mlp(channels: int) -> nn.Module:
     """Bounded, so that products of products cannot overflow."""
     first, second = (_StrongLinear(channels, channels) for _ in range(2))
     return nn.Sequential(first, nn.Tanh(), second)
-
-
-def _contract(equation: str, factors: Sequence[Tensor], sizes: Tensor) -> Tensor:
-    """An einsum of k packed tensors of order k. Neighbours of one size share a call."""
-    order, channels = len(factors), factors[0].shape[1]
-    runs = [(len(list(run)), n) for n, run in itertools.groupby(sizes.tolist())]
-    rows = [graphs * n**order for graphs, n in runs]
-    pieces = zip(*(factor.split_with_sizes(rows) for factor in factors), strict=True)
-    results = []
-    for (graphs, n), run in zip(runs, pieces, strict=True):
-        dense = [piece.reshape(graphs, *[n] * order, channels) for piece in run]
-        results.append(torch.einsum(equation, *dense).flatten(0, -2))
-    return torch.cat(results or [*factors])  # without graphs, the factors are empty
 
 
 def _graph_sizes(x: Tensor, batch: Tensor | None, batch_size: int | None) -> Tensor:

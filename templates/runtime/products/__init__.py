@@ -1,0 +1,1 @@
+"""Contractions: what is left of a product after each factor's diagonals and sums."""

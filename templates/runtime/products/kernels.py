@@ -1,0 +1,93 @@
+"""Handing a contraction to the compiled kernels. products.hpp is the other side."""
+
+from __future__ import annotations
+
+import operator
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from permeq_codegen.backends.native.runtime import runtime_text
+
+from ..native.build import _compiled
+from ..native.layer import _suit_kernels
+from ..native.operators import _run_while_tracing
+from ..native.threads import _thread_pool
+from ..tuned.eager import _in_dispatch_mode
+from ..tuned.fast_path import _readable
+from .adjoints import _Contraction
+from .groups import _alphabet
+
+_CPP_PRODUCTS = runtime_text("../products/products.hpp")
+
+
+class _ProductKernels:
+    """One library serves every equation, and every number of channels from 16 up."""
+
+    def __init__(self) -> None:
+        self.libraries: dict[tuple[torch.dtype, int], Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _ProductKernels, ()
+
+    def library(self, dtype: torch.dtype, channels: int) -> Any:
+        lanes = min(1 << channels.bit_length() - 1, 64 // dtype.itemsize)
+        if (dtype, lanes) not in self.libraries:
+            real = "float" if dtype == torch.float32 else "double"
+            head = f"using Real = {real};\nconstexpr int kMostLanes = {lanes};\n"
+            self.libraries[dtype, lanes] = _compiled(head + _CPP_PRODUCTS)
+        return self.libraries[dtype, lanes]
+
+    @_run_while_tracing
+    def builds(self, dtype: torch.dtype, channels: int) -> bool:
+        return self.library(dtype, channels) is not None
+
+    def suit(self, factors: Sequence[Tensor]) -> bool:
+        """If the channels do not fit, plain PyTorch raises its own error."""
+        channels = [operator.index(x.shape[-1]) for x in factors]
+        if not all(count in (1, max(channels)) and count for count in channels):
+            return False
+        filled = torch.compiler.is_compiling() or all(x.numel() for x in factors)
+        suit = filled and _suit_kernels(factors)
+        return suit and self.builds(factors[0].dtype, max(channels))
+
+    def run(self, contraction: _Contraction, factors: Sequence[Tensor]) -> Tensor:
+        _, target, channels, rows, layout = contraction
+        y = factors[0].new_empty(rows[target], channels[target])
+        tensors, terms = [*map(_readable, factors), y], contraction.terms()
+        shapes = contraction.arranged(list(zip(rows, channels, strict=True)))
+        if [x.shape for x in tensors] != shapes:
+            raise RuntimeError("a factor's shape has changed since the forward pass")
+        matches, where = [0] * len(rows), [0, 0, 0]
+        if layout[1:]:
+            tuples, starts = held = [_readable(x) for x in layout[2 * target :][:2]]
+            matches = contraction.arranged([row.data_ptr() for row in tuples.unbind()])
+            where[2] = starts.data_ptr()
+        else:
+            held = [_readable(layout[0])]
+            where[:2] = held[0].shape[1], held[0].data_ptr()
+        counts = len(factors), max(channels)
+        request = struct.pack("P4qPP", *_thread_pool(), *counts, *where)
+        numbers = {ord(letter): i + 1 for i, letter in enumerate(_alphabet(terms))}
+        for i in range(-1, len(factors)):
+            fields = tensors[i].data_ptr(), *shapes[i], matches[i]
+            letters = terms[i].translate(numbers).encode()
+            request += struct.pack("PqqP32s", *fields, letters)
+        request += bytes(struct.calcsize("PqqP32s") * (4 - len(factors)))
+        error = self.library(y.dtype, max(channels)).contract(request)
+        if error == -1:
+            raise MemoryError("the native kernels ran out of memory")
+        if error:
+            raise RuntimeError("the factors' rows do not fit the sizes")
+        return y
+
+
+_product_kernels = _ProductKernels()
+
+
+def _runs_kernels(*factors: Tensor) -> bool:
+    """Whether a contraction of these would run the kernels."""
+    return _product_kernels.suit(factors) and not _in_dispatch_mode()
