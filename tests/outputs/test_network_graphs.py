@@ -309,3 +309,18 @@ def test_one_node_trains_after_the_norms_are_converted():
     for block in net.blocks:
         block.norm.weight.data.fill_(1)
     assert_same(net(*atom), without_weight)
+
+
+@pytest.mark.parametrize("multiplies", [False, True])
+def test_it_compiles_over_changing_batches(multiplies):
+    net, graphs = build(2, multiplies, layers=3), []
+    torch.compiler.reset()
+    run = torch.compile(net, backend=lambda g, _: graphs.append(g) or g, dynamic=True)
+    counts = []
+    for sizes in [3, 2], [4, 2, 3], [5, 1, 1, 6]:
+        batch = batched([graph(n, [(0, n - 1), (n - 1, 0)]) for n in sizes])
+        assert_same(run(*batch), net(*batch))
+        counts.append(len(graphs))
+    assert counts[0] == counts[-1]
+    norms = [each.code.count("functional.batch_norm(") for each in graphs]
+    assert multiplies or sorted(norms)[-1] == sum(norms) == 3

@@ -59,7 +59,8 @@ def _read_sizes(given: Any, names: Sequence[str], like: Sequence[Any]) -> _Indic
             raise ValueError(f"sizes disagree on the number of samples: {samples}.")
     indices = _Indices({name: each.to(device) for name, each in sizes.items()}, {})
     if indices.for_call().is_traced:
-        _assert(_number(torch.cat([*indices.sizes.values()]).lt(0).sum()) == 0)
+        negative = torch.cat([*indices.sizes.values()]) < 0
+        _assert(_number(negative.sum()) == 0, "sizes cannot be negative.")
         return indices
     indices.host = {name: each.tolist() for name, each in sizes.items()}
     for name, what in labels.items():
@@ -109,7 +110,7 @@ def _refuse(
 ) -> None:
     """Name the first bad cell. A traced graph can only assert that there is none."""
     if indices.is_traced:
-        _assert(_number(bad.sum()) == 0)
+        _assert(_number(bad.sum()) == 0, f"{what} has a cell{fault}")
     elif bad.any():
         cell = tuple(cells[:, bad][:, 0].tolist())
         raise ValueError(f"{what} has the cell {cell}{fault}")
@@ -118,8 +119,8 @@ def _refuse(
 def _check_rows(what: str, x: Tensor, space: _Space) -> None:
     indices, rows = space.indices, space.rows
     is_known = indices.host is not None and tuple(sorted(space.axes)) in indices.counts
-    if indices.is_traced and space.complete and not is_known:
-        _assert(x.shape[0] == rows)  # a number that the graph itself reads
+    if indices.is_traced and space.complete and not is_known:  # the graph counts them
+        _assert(x.shape[0] == rows, f"{what} must have the rows that sizes give.")
     if x.dim() != 2 or x.shape[0] != rows:
         raise ValueError(
             f"{what} must be [cells, channels], with the {rows} rows that the "

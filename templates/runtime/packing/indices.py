@@ -99,7 +99,7 @@ class _Indices:
     def _counted(self, axes: _Axes) -> int:
         if self.is_traced:
             count: int = _number(self.per_sample(axes).sum())
-            _assert(count >= 0)
+            _assert(count >= 0, "sizes cannot be negative.")
         elif (count := self.host_count(axes)) > _MOST_ROWS:
             raise ValueError(
                 f"sizes give a packed tensor of order {len(axes)} more than "
@@ -146,17 +146,24 @@ def _runs_its_graph() -> bool:
     return torch.compiler.is_dynamo_compiling() and not is_exporting()
 
 
+def _outside_inference_mode() -> Any:
+    """So that a Packing built for evaluation can serve training too."""
+    return contextlib.nullcontext() if _is_tracing() else torch.inference_mode(False)
+
+
 def _number(scalar: Tensor) -> Any:
     """A size read from the data. torch.jit.trace follows it only as a tensor."""
     untyped: Any = torch
     return scalar if untyped.jit.is_tracing() else scalar.item()
 
 
-def _assert(condition: Any) -> None:
+def _assert(condition: Any, fault: str) -> None:
     """Tell a tracer about such a size. The graph checks it when it runs."""
     untyped: Any = torch
-    if not untyped.jit.is_tracing():
-        untyped._check(condition)
+    if torch.compiler.is_dynamo_compiling():
+        untyped._check(condition)  # a strict export fails on a message
+    elif not untyped.jit.is_tracing():
+        untyped._check(condition, lambda: fault)
 
 
 def _starts(counts: Tensor) -> Tensor:

@@ -73,9 +73,20 @@ class _ListedCells(_Space):
         rank, missing = cells[0], torch.zeros_like(sample, dtype=torch.bool)
         for name, index, keys in zip(self.axes[1:], cells[1:], levels, strict=True):
             key = rank * self.indices.count([name]) + index
-            rank = torch.searchsorted(keys, key)
+            rank = _places(keys, key)
             missing = missing | (keys.index_select(0, rank) != key)
         return row_of_rank.index_select(0, rank).masked_fill(missing, self.rows)
+
+
+def _places(keys: Tensor, wanted: Tensor) -> Tensor:
+    """Where each wanted value lies among the sorted keys, or any place if nowhere."""
+    if type(keys) is Tensor:
+        return torch.searchsorted(keys, wanted)
+    # This is being exported, and ONNX has no binary search.
+    values, group = torch.unique(torch.cat([keys, wanted]), return_inverse=True)
+    of_keys, of_wanted = group.split_with_sizes([keys.shape[0], wanted.shape[0]])
+    places = torch.arange(keys.shape[0], device=keys.device)
+    return torch.zeros_like(values).scatter(0, of_keys, places)[of_wanted]
 
 
 def _listed_space(indices: _Indices, name: str, axes: _Axes) -> _Space:

@@ -122,6 +122,8 @@ class _Map:
 
         def make() -> Tensor:
             source = self.source
+            if not self.is_packed and self.indices.is_traced:
+                return self.index().argsort().int()  # ONNX has no stable sort
             if not self.is_packed:
                 return self.index().int().argsort(stable=True).int()
             axes = [i for i in range(len(source.axes)) if i not in self.axes]

@@ -18,7 +18,7 @@ from .checks import (
     _read_sizes,
     _refuse_repeats,
 )
-from .indices import _MOST_ROWS, _Axes, _Indices
+from .indices import _MOST_ROWS, _Axes, _Indices, _outside_inference_mode
 from .spaces import _AllCells, _Space
 from .tree import _PackingTree
 
@@ -38,9 +38,9 @@ class _Packing(_PackingTree):
     def __init__(self, sizes: Any) -> None:
         self._read(sizes)
 
-    @torch.inference_mode(False)  # so that it can serve training too
     def _read(self, sizes: Any) -> None:
-        self._hold(_read_sizes(sizes, self.index_sets, []))
+        with _outside_inference_mode():
+            self._hold(_read_sizes(sizes, self.index_sets, []))
         self._count(self.packed_axes)
 
     def _count(self, packed_axes: Sequence[_Axes]) -> None:
@@ -75,14 +75,14 @@ class _Packing(_PackingTree):
         """The same batch in pinned memory, from which a GPU copies it faster."""
         return self._moved(lambda tensor: tensor.pin_memory())
 
-    @torch.inference_mode(False)
     def _moved(self: _AnyPacking, move: Callable[[Tensor], Tensor]) -> _AnyPacking:
         sizes = self._index_tensors.sizes[self.index_sets[0]]
         if move(sizes) is sizes:
             return self
         moved = object.__new__(type(self))
         vars(moved).update(vars(self))
-        moved._hold(self._index_tensors.mapped(move))
+        with _outside_inference_mode():
+            moved._hold(self._index_tensors.mapped(move))
         return moved
 
     def _arguments(self) -> dict[str, Any]:

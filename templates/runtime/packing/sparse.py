@@ -8,9 +8,10 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from ..pytorch.graphs import _uncompiled
 from .cells import _Cells
 from .checks import _by_name, _read_cells, _read_sizes, _refuse_repeats
-from .indices import _Axes, _Indices
+from .indices import _Axes, _Indices, _outside_inference_mode, _runs_its_graph
 from .listed import _derived, _listed_space, _ListedCells
 from .packed import _Packing
 from .spaces import _Space
@@ -26,20 +27,21 @@ class _SparsePacking(_Packing):
     sorted_maps: ClassVar[Sequence[str]] = ()  # those of its file that need a sort
 
     def __init__(self, sizes: Any, cells: Any = None, out_cells: Any = None) -> None:
-        self._read(sizes, cells, out_cells)
+        read = _uncompiled(self._read) if _runs_its_graph() else self._read
+        read(sizes, cells, out_cells)
 
-    @torch.inference_mode(False)
     def _read(self, sizes: Any, cells: Any = None, out_cells: Any = None) -> None:
         cells = _cells_by_name(cells, self.listed_inputs, "cells")
         out_cells = _cells_by_name(out_cells, self.listed_outputs, "out_cells")
         tensors = [*cells.values(), *out_cells.values()]
-        self._hold(_read_sizes(sizes, self.index_sets, tensors))
-        self._count(self.packed_axes)
-        for name, axes in self.listed_inputs.items():
-            self._list("x", name, axes, cells.get(name))
-        for name, axes in self.listed_outputs.items():
-            if name in out_cells or self.listed_inputs.get(name) != axes:
-                self._list("y", name, axes, out_cells.get(name))
+        with _outside_inference_mode():
+            self._hold(_read_sizes(sizes, self.index_sets, tensors))
+            self._count(self.packed_axes)
+            for name, axes in self.listed_inputs.items():
+                self._list("x", name, axes, cells.get(name))
+            for name, axes in self.listed_outputs.items():
+                if name in out_cells or self.listed_inputs.get(name) != axes:
+                    self._list("y", name, axes, out_cells.get(name))
         # A worker sends the sizes and cells alone, so its sorting would be lost.
         is_traced = self._index_tensors.for_call().is_traced
         if not is_traced and torch.utils.data.get_worker_info() is None:

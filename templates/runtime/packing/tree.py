@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from .indices import _Axes, _Indices
+from .indices import _Axes, _Indices, _is_tracing, _runs_its_graph
 
 
 class _Outline(tuple[tuple[str, _Axes, bool], ...]):
@@ -61,7 +61,8 @@ class _PackingTree:
     @classmethod
     def _unflatten(cls, leaves: Iterable[Any], outline: _Outline) -> Any:
         leaves, old = list(leaves), outline.packing
-        if old is not None and not old._index_tensors.is_traced:
+        is_exported = _is_tracing() and not _runs_its_graph()  # for other sizes too
+        if old is not None and not old._index_tensors.is_traced and not is_exported:
             pairs = zip(leaves, old._leaves().values(), strict=True)
             if all(a is b for a, b in pairs):  # as from vmap: keep its index tensors
                 return old
