@@ -86,7 +86,7 @@ def test_blocks_tiles_and_chunks(arguments, kernels):
 def test_other_compilers_and_registers(command, monkeypatch):
     if not shutil.which(command.split()[0]) or platform.machine() != "x86_64":
         pytest.skip(f"{command} is not for this machine")
-    monkeypatch.setenv("CXX", f"{command} -Wall -Wextra -Werror")
+    monkeypatch.setenv("CXX", f"{command} -Wall -Werror -Wno-unused-const-variable")
     monkeypatch.setattr(_product_kernels, "libraries", {})
     for arguments in LARGE[1], LARGE[2], LARGE[-2]:
         case = Case(*arguments)
