@@ -177,7 +177,8 @@ def _definitions(module: str) -> dict[str, _Definition]:
     def needs(*roots: ast.AST) -> tuple[str, ...]:
         return tuple(paths[name] for name in _names(roots) if name in paths)
 
-    found, end = {}, 0
+    found: dict[str, _Definition] = {}
+    end = 0
     for node in nodes:
         # The comments since the last statement belong to this one.
         start, end = end, node.end_lineno or 0
