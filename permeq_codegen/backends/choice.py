@@ -18,9 +18,10 @@ def torch_parts(spec: LayerSpec, library: Library, prefix: str = "") -> LayerPar
 
         layer.fast_path = Tuned(layer)
     if spec.native:
-        from .native import Native
+        from .native import Native, NativeProducts
 
-        layer.fast_path = Native(layer)
+        whole_samples = spec.storage != "sparse" and not layer.signature.products
+        layer.fast_path = (Native if whole_samples else NativeProducts)(layer)
     return layer
 
 

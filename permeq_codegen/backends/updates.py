@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from ..core import letters
 from ..core.signature import Sets
 from ..program.moves import Move, moves
+from ..program.products import contraction
 from ..program.steps import Factor, Index, Step, Sum, Type, Update
 
 
@@ -13,6 +15,14 @@ class Infix(str):
 
 def tight(code: str) -> str:
     return f"({code})" if isinstance(code, Infix) else code
+
+
+def equation(update: Update) -> str:
+    """Such as "ab,bc->ac"."""
+    order = list(update.variable_sets)
+    sides = [*(factor.at for factor in update.factors), update.target]
+    *reads, writes = (letters(map(order.index, at.entities)) for at in sides)
+    return f"{','.join(reads)}->{writes}"
 
 
 class UpdatePrinter:
@@ -41,6 +51,8 @@ class UpdatePrinter:
 
     def update(self, step: Step, update: Update, is_addend: bool = False) -> str:
         """An addend may have axes of size 1 in place of repeats."""
+        if contraction(step):
+            return self.contracted(step, update)
         code = self.moved(*self.product(step, update), step, update, is_addend)
         return self.masked(code, step.type.sets) if update.masked else code
 
@@ -90,6 +102,9 @@ class UpdatePrinter:
     def broadcast_row(self, code: str, move: Move, sets: Sequence[str]) -> str:
         """A repeat of what has channels alone, in an addend."""
         return code
+
+    def contracted(self, step: Step, update: Update) -> str:
+        raise NotImplementedError
 
     def part(self, factor: Factor) -> str:
         raise NotImplementedError

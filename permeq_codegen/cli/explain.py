@@ -49,8 +49,6 @@ def command(op: tuple[str, ...], **options: Any) -> None:
     permeq-gen explain 'aab->bc'
     permeq-gen explain '{1,4},{2,3}' --k1 2 --k2 2
     """
-    if "*" in (options["signature"] or ""):
-        raise PermeqError("explain cannot show a product yet; its table can")
     sizes = {name: size for name in _SIZES if (size := options.pop(name))}
     if op and sizes:
         raise PermeqError(

@@ -15,9 +15,10 @@ from ..errors import PermeqError
 from ..spec.layer import LayerSpec
 from ..spec.selection import Selection
 from .lower import lower
+from .products import contraction
 from .program import Program
 from .stacking import stacked
-from .steps import Step, Sum
+from .steps import Step, Sum, Update
 
 BATCH, IN, OUT = sympy.symbols("batch in out", positive=True, integer=True)
 
@@ -34,7 +35,7 @@ N = size("n")
 class Cost(NamedTuple):
     """Memory is in tensor elements, and a multiply-add is two FLOPs.
 
-    `flops` counts the matrix multiplies of one forward pass. `kept` is what
+    `flops` counts the multiplies and products of one forward pass. `kept` is what
     autograd holds for the backward pass, and `activations` is every tensor that
     the schedule names, x and y included.
     """
@@ -62,6 +63,7 @@ class _Cells(NamedTuple):
     kept: sympy.Expr
     read: sympy.Expr
     written: sympy.Expr
+    product_flops: sympy.Expr = sympy.Integer(0)
 
 
 def layer_costs(selection: Selection) -> Costs:
@@ -81,17 +83,26 @@ def layer_costs(selection: Selection) -> Costs:
         for s in sums
         if s.stage in ("mix", "broadcast") and not isinstance(s.into, Sum)
     )
+    products = [update for step in sums if (update := contraction(step))]
+    factors = [factor.value for update in products for factor in update.factors]
     cells = _Cells(
+        product_flops=sympy.Add(*map(_flops, products)),
         multiplied=_total(operands),
-        kept=_total(set(operands)),
+        kept=_total({*operands, *factors}),
         read=_total([*program.inputs, *reduced]),
         written=_total(parts_of_y),
     )
     return Costs(_fast(selection, cells), _algorithm_2(selection), program)
 
 
+def _flops(product: Update) -> sympy.Expr:
+    each = len(product.factors) - 1 + bool(product.summed)
+    return each * _cells(tuple(product.variable_sets.values()))
+
+
 def _only_permutes(step: Sum) -> bool:
-    return not step.is_concatenation and step.inputs[0].type.axes == step.type.axes
+    alone = not (step.is_concatenation or contraction(step))
+    return alone and step.inputs[0].type.axes == step.type.axes
 
 
 def _total(steps: Iterable[Step]) -> sympy.Expr:
@@ -106,7 +117,8 @@ def _cells(sets: Sets) -> sympy.Expr:
 def _fast(selection: Selection, cells: _Cells) -> Cost:
     return Cost(
         parameters=_parameters(selection),
-        flops=2 * BATCH * IN * OUT * cells.multiplied,
+        flops=2 * BATCH * IN * OUT * cells.multiplied
+        + BATCH * IN * cells.product_flops,
         kept=BATCH * IN * cells.kept,
         activations=BATCH * (IN * cells.read + OUT * cells.written),
     )

@@ -12,6 +12,7 @@ from ..core.signature import Sets
 from .adjoint import adjoint
 from .blocks import Block, blocks, multiplies
 from .passes import merged_chains
+from .products import contraction
 from .program import Program
 from .steps import Factor, Index, Name, Step, Sum, Update, only_update
 
@@ -114,7 +115,8 @@ def _one_sum_each(program: Program) -> Program:
     """Each sum over a variable becomes a value of its own, the last variable first."""
 
     def rule(step: Sum, original: Sum) -> Step:
-        if step.type.is_matrix:  # a block's adjoint gives the weights' gradient
+        # A block's adjoint gives the weights' gradient, and a product is one loop.
+        if step.type.is_matrix or contraction(step):
             return step
         alone = only_update(step) and step not in program.results
         updates, count = [], 0
@@ -143,7 +145,7 @@ def _views(program: Program) -> dict[Step, Update]:
         step: update
         for step in program.sums
         if (update := only_update(step)) and step not in program.results
-        if not update.summed and not update.matrix
+        if not (update.summed or update.matrix or contraction(step))
     }
 
 
@@ -196,8 +198,12 @@ class _Plan:
             if step not in mixed
             for part in dict.fromkeys(update.target.part for update in step.updates)
         )
-        sums = [Sweep((each,)) for each in assigns if each.addends[0].summed]
-        plain = [each for each in assigns if not each.addends[0].summed]
+        sums, plain = list[Kernel](), list[Kernel]()
+        for each in assigns:
+            if each.addends[0].summed and not contraction(each.target.value):
+                sums.append(Sweep((each,)))
+            else:
+                plain.append(each)
         return tuple(_in_order([*sums, *mixes, *plain]))
 
 

@@ -44,18 +44,22 @@ def initialisation(selection: Selection) -> dict[Pair, list[tuple[int, Share]]]:
         shares |= dict.fromkeys(minor, Share(MINOR_SHARE, len(minor)))
     return {
         pair: [
-            (len(list(run)), share) for share, run in groupby(own, shares.__getitem__)
+            (len(list(run)), share) for share, run in groupby(ops, shares.__getitem__)
         ]
-        for pair, own in groupby(selection.terms, key=lambda term: term.pair)
+        for pair, ops in groupby(selection.terms, key=lambda term: term.pair)
     }
 
 
 def _rank(term: Term, selection: Selection) -> tuple[int, int]:
     """Those with most transfer variables lead. Where others could, as among several
-    tensors or the orbit ops from order k to k, they must also sum least."""
+    tensors or the orbit ops from order k to k, they must also sum least. A sum that
+    joins a product's factors does not count."""
     like_to_like = selection.basis == "orbit" and selection.k1 == selection.k2
     avoid_sums = like_to_like or not selection.signature.is_plain
-    return term.op.kappa, -len(term.op.input_pattern.dropped) * avoid_sums
+    operands = term.operand_labels
+    dropped = term.op.input_pattern.dropped
+    sums = [block for block in dropped if sum(block in x for x in operands) == 1]
+    return term.op.kappa, -len(sums) * avoid_sums
 
 
 def _cells(term: Term, selection: Selection) -> _Cells:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from ..core import Op, Pair, TensorSpec, Term
 from ..spec.layer import LayerSpec, Layout
+from .products import in_pairs, source_width
 from .program import Builder, Program, ordered
 from .stages import Bias, Schedule, added, bias_update
 from .steps import (
@@ -33,7 +34,10 @@ MOST_BIASES_LISTED = 15
 
 def lower(spec: LayerSpec) -> Program:
     """One update for each op, between the sums of x and the parts of y."""
-    return _Lowering(spec).program()
+    program = _Lowering(spec).program()
+    # Two sparse factors alone can match in far more cells than all of them do.
+    in_one_go = spec.storage == "sparse" or not spec.selection.signature.products
+    return program if in_one_go else in_pairs(program)
 
 
 def lower_ending(spec: LayerSpec) -> Program:
@@ -96,7 +100,7 @@ class _Lowering:
     def _weight(self, pair: Pair) -> Step:
         ops, name = self.selection.pairs[pair], Name("weight", pair.key)
         widths = {
-            "c": Width("in", pair.source.name),
+            "c": source_width(pair.source),
             "d": Width("out", pair.target.name),
         }
 

@@ -49,8 +49,8 @@ class Map:
     axes: Labels
 
     @property
-    def larger(self) -> Space:
-        return max(self.source, self.target, key=lambda space: len(space.sets))
+    def is_identity(self) -> bool:
+        return self.source == self.target and self.axes == tuple(range(len(self.axes)))
 
     @property
     def order(self) -> tuple[int, ...]:

@@ -18,14 +18,28 @@ _Operands = tuple[Factor, ...]
 
 
 def stacked(program: Program, signature: Signature) -> Program:
+    highest = max(x.order for x in signature.inputs + signature.outputs)
+
+    def is_full_size(update: Update) -> bool:
+        """Such an operand is multiplied as it is, so that no permuted copy is kept."""
+        x = update.factors[0].value
+        order = len(x.type.sets)
+        return order > 1 and (x.stage == "enter" or order == highest)
+
+    def multiplies_of(step: Sum) -> list[list[Update]]:
+        rest = [update for update in step.updates if not is_full_size(update)]
+        return [[u] for u in step.updates if is_full_size(u)] + [rest] * bool(rest)
+
     mixes = {
-        step: _multiplies(step) for step in program.of_kind(Sum) if step.stage == "mix"
+        step: multiplies_of(step)
+        for step in program.of_kind(Sum)
+        if step.stage == "mix"
     }
     operands = {
         _operands(updates): step.type.sets
         for step, multiplies in mixes.items()
         for updates in multiplies
-        if not _is_full_size(updates[0])
+        if not is_full_size(updates[0])
     }
     totals, seen = Counter(operands.values()), Counter[Sets]()
     stacks: dict[_Operands, Factor] = {}
@@ -44,7 +58,7 @@ def stacked(program: Program, signature: Signature) -> Program:
         total = None
         for updates in mixes.get(original, ()):
             first = updates[0]
-            x = first.factors[0] if _is_full_size(first) else stacks[_operands(updates)]
+            x = first.factors[0] if is_full_size(first) else stacks[_operands(updates)]
             total = replace(step, updates=(_multiply(x, updates),), into=total)
         return total or step
 
@@ -66,17 +80,6 @@ def side_by_side(factors: Sequence[Factor], sets: Sets = ()) -> Step:
         updates.append(Update(target._replace(part=part), (factor,)))
     channels = tuple(widths), *value.type.channels[1:]
     return Sum(Type(sets, channels, value.type.batched), tuple(updates))
-
-
-def _is_full_size(update: Update) -> bool:
-    """Such an operand is multiplied as it is, so that no permuted copy is kept."""
-    x = update.factors[0].value
-    return x.stage == "enter" and len(x.type.sets) > 1
-
-
-def _multiplies(step: Sum) -> list[list[Update]]:
-    rest = [update for update in step.updates if not _is_full_size(update)]
-    return [[u] for u in step.updates if _is_full_size(u)] + [rest] * bool(rest)
 
 
 def _operands(updates: Sequence[Update]) -> _Operands:

@@ -1,16 +1,17 @@
 """Lowering the ops of the diagram basis to the schedule: reduce, mix, broadcast."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 from ..core import Labels, Pair, Pattern, TensorSpec, Term, letters
 from ..core.signature import Sets
 from ..spec.selection import OpsByPair
+from .products import factor_patterns, source_width
 from .program import Builder
 from .steps import Factor, Index, Name, Part, Step, Sum, Type, Update, masked
-from .tree import link_tree
+from .tree import largest_first, link_tree
 
 
 class Bias(NamedTuple):
@@ -22,6 +23,11 @@ class Bias(NamedTuple):
 
 def input_name(tensor: TensorSpec, pattern: Pattern) -> str:
     """x, x_aa (the diagonal), x_ab_sum_a or x_edge_ab_sum_a."""
+    if tensor.factors:  # x_left_ab_times_right_bc_sum_b
+        parts = zip(tensor.factors, tensor.split(pattern.labels), strict=True)
+        words = ("_".join(filter(None, [x.stem, letters(part)])) for x, part in parts)
+        summed = f"_sum_{letters(pattern.dropped)}" * bool(pattern.dropped)
+        return "x_" + "_times_".join(words) + summed
     return "_".join(filter(None, ["x", tensor.stem, suffix(pattern, "sum")]))
 
 
@@ -100,20 +106,35 @@ class Schedule:
     def _reduce(self) -> None:
         readers: dict[TensorSpec, dict[Pattern, list[Term]]] = defaultdict(dict)
         for _, term in self.rows:
-            readers[term.pair.source].setdefault(term.op.input_pattern, []).append(term)
-        for tensor, patterns in readers.items():
-            x = self.x[tensor]
-            for link in link_tree(patterns):
-                large, small = map(Index, link.variables)
-                update = Update(small, (Factor(x[link.large], large),))
+            source, pattern = term.pair.source, term.op.input_pattern
+            readers[source].setdefault(pattern, []).append(term)
+            for factor, part, _ in factor_patterns(
+                source, pattern.labels, pattern.kept
+            ):
+                readers[factor].setdefault(part, [])
+        for tensor in sorted(readers, key=lambda tensor: bool(tensor.factors)):
+            for pattern, update in self._reductions(tensor, readers[tensor]):
                 scales = tuple(map(update.variable_sets.__getitem__, update.summed))
-                x[link.small] = self.builder.let(
-                    Name(input_name(tensor, link.small)),
-                    added(
-                        kept_sets(tensor, link.small), [update._replace(scales=scales)]
-                    ),
-                    patterns.get(link.small, ()),
+                kind = Type(kept_sets(tensor, pattern), ((source_width(tensor),),))
+                self.x[tensor][pattern] = self.builder.let(
+                    Name(input_name(tensor, pattern)),
+                    Sum(kind, (update._replace(scales=scales),)),
+                    readers[tensor].get(pattern, ()),
                 )
+
+    def _reductions(
+        self, tensor: TensorSpec, patterns: Iterable[Pattern]
+    ) -> Iterator[tuple[Pattern, Update]]:
+        """An input's come from their parents, and a product's from its factors'."""
+        for link in () if tensor.factors else link_tree(patterns):
+            large, small = map(Index, link.variables)
+            yield link.small, Update(
+                small, (Factor(self.x[tensor][link.large], large),)
+            )
+        for pattern in sorted(patterns, key=largest_first) if tensor.factors else ():
+            parts = factor_patterns(tensor, pattern.labels, pattern.kept)
+            factors = (Factor(self.x[x][part], Index(at)) for x, part, at in parts)
+            yield pattern, Update(Index(pattern.kept), tuple(factors))
 
     def _mix(self) -> None:
         """The ops that write one pattern of an output are one sum, small ones first."""

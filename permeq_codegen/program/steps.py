@@ -33,9 +33,9 @@ class Name(NamedTuple):
 
 
 class Width(NamedTuple):
-    """The channel count of a tensor of the signature."""
+    """The channels of a tensor of the signature, or of a product's widest factor."""
 
-    side: Literal["in", "out"]
+    side: Literal["in", "out", "product"]
     tensor: str = ""
 
 

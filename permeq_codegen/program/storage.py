@@ -8,12 +8,24 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Literal
 
-from ..core import Signature, TensorSpec
+from ..core import Signature, TensorSpec, letters
 from .moves import moves
+from .products import contraction
 from .program import Program, chain, ordered
 from .spaces import Derived, Listed, Map, Space
 from .stages import input_name, output_name, whole
-from .steps import Biases, Factor, Fold, Step, Sum, Update, Variables, only_update
+from .steps import (
+    Biases,
+    Factor,
+    Fold,
+    Index,
+    Name,
+    Step,
+    Sum,
+    Update,
+    Variables,
+    only_update,
+)
 
 
 def tensor_space(
@@ -64,7 +76,9 @@ def stored_as_cells(program: Program, signature: Signature, sparse: bool) -> Pro
         for old in program.statements
         for new in cells.made[old].values() or [cells.homes.get(old, old)]
     )
-    return ordered(map(cells.homes.__getitem__, program.inputs), statements, results)
+    inputs = map(cells.homes.__getitem__, program.inputs)
+    stored = ordered(inputs, statements, results)
+    return stored.by_stage() if cells.permuted else stored
 
 
 def _stored(step: Step, space: Space) -> Step:
@@ -75,11 +89,12 @@ class _Cells:
     def __init__(self) -> None:
         self.homes: dict[Step, Step] = {}  # what is stored in one way for all users
         self.made: dict[Step, dict[Space, Step]] = defaultdict(dict)
+        self.permuted: dict[tuple[Step, Variables], Step] = {}
 
     def find_home(self, step: Step) -> None:
         if step.type.rows is not None or step.type.is_matrix or not step.type.channels:
             self.homes[step] = step.reading(self.homes)
-        elif (update := only_update(step)) and not update.matrix:
+        elif (update := only_update(step)) and not (update.matrix or contraction(step)):
             value, at = update.factors[0]
             if value in self.homes and value.type.rows is None:
                 large, small = at.entities, update.target.entities
@@ -104,7 +119,9 @@ class _Cells:
         if not isinstance(step, Sum):
             raise TypeError(f"{type(step).__name__} cannot be stored as cells")
         updates = tuple(
-            u._replace(factors=tuple(self._factor(f, u, space) for f in u.factors))
+            u._replace(
+                factors=tuple(self._factor(f, step, u, space) for f in u.factors)
+            )
             for u in step.updates
         )
         name = step.name
@@ -114,11 +131,33 @@ class _Cells:
         into = step.into and self.at(step.into, space)
         return _stored(replace(step, updates=updates, into=into, name=name), space)
 
-    def _factor(self, factor: Factor, update: Update, space: Space) -> Factor:
+    def _permuted(self, value: Step, update: Update, order: Variables) -> Step:
+        if (value, order) not in self.permuted:
+            target = Index(tuple(update.target.entities[axis] for axis in order))
+            self.permuted[value, order] = Sum(
+                value.type._replace(sets=tuple(value.type.sets[i] for i in order)),
+                (update._replace(target=target),),
+                name=Name(f"{value.name}_as_{letters(target.entities)}"),
+                stage=value.stage,
+            )
+        return self.permuted[value, order]
+
+    def _factor(
+        self, factor: Factor, step: Step, update: Update, space: Space
+    ) -> Factor:
         value, at = factor
         if value in self.homes:
             return Factor(self.homes[value], at)
-        if update.divisor > 1 and space.name:  # a mean of mirror images
+        if contraction(step):  # it reads a pair of factors, which has every cell
+            space = Space(value.type.sets)
+        elif (product := contraction(value)) and len(at.entities) == len(space.sets):
+            if at.entities != update.target.entities and space.name:
+                # The transposes of listed cells need not be listed.
+                order = tuple(map(at.entities.index, update.target.entities))
+                value, at = self._permuted(value, product, order), update.target
+                return Factor(self.at(value, space), Index(at.entities))
+            space = space if space.name else Space(value.type.sets)
+        elif update.divisor > 1 and space.name:  # a mean of mirror images
             if not (isinstance(space, Derived) and space.how == "with_mirror_images"):
                 name = f"{space.name}_mirrored"
                 space = Derived(space.sets, name, how="with_mirror_images", of=space)
@@ -169,10 +208,10 @@ def written_once(schedule: Program) -> Program:
             updates.sort(key=lambda update: map_of(step, update).order)
             return replace(step, updates=tuple(updates), into=into, in_place=False)
 
-        y = added(small)
+        y = added(others, added(small)) if others else added(small)
         for updates in multiplies.values():
             y = replace(added(updates, y), in_place=True)
-        return added(others, y) if others else y
+        return y
 
     return schedule.with_sums(rule)
 
@@ -185,6 +224,8 @@ def read_once(schedule: Program) -> dict[Step, list[Sum]]:
     groups: dict[Step, list[Sum]] = defaultdict(list)
     for step in schedule.of_kind(Sum):
         x = step.inputs[0]
+        if contraction(step):
+            continue
         if x.stage == "enter" and len(x.type.sets) > max(1, len(step.type.sets)):
             groups[x].append(step)
     return {step: group for group in groups.values() if group[1:] for step in group}
@@ -194,8 +235,8 @@ def maps_in(program: Program) -> list[Map]:
     """Every map that the program's cells move along."""
     found = []
     for step in program.of_kind(Sum):
-        for update in step.updates:
+        for update in () if contraction(step) else step.updates:
             for factor in update.tensors:
                 if factor.value.type.sets or step.type.sets:
                     found.append(map_of(step, update._replace(factors=(factor,))))
-    return list(dict.fromkeys(found))
+    return [each for each in dict.fromkeys(found) if not each.is_identity]

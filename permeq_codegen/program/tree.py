@@ -59,12 +59,12 @@ def link_tree(needed: Iterable[Pattern]) -> tuple[Link, ...]:
         axes = tuple(i for i, block in enumerate(parent.kept) if block not in kept)
         return Link(pattern, parent, "sum", axes)
 
-    for pattern in sorted(set(needed), key=_largest_first):
+    for pattern in sorted(set(needed), key=largest_first):
         add(pattern)
-    return tuple(links[pattern] for pattern in sorted(links, key=_largest_first))
+    return tuple(links[pattern] for pattern in sorted(links, key=largest_first))
 
 
-def _largest_first(pattern: Pattern) -> tuple[int, Pattern]:
+def largest_first(pattern: Pattern) -> tuple[int, Pattern]:
     return -pattern.order, pattern
 
 

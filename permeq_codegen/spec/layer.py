@@ -75,8 +75,6 @@ def _refusals(spec: LayerSpec) -> Iterator[str]:
         yield "--exponents is for one unnamed tensor a side, not for a product"
     if spec.tuned and ragged:
         yield f"--tuned is for dense tensors, not {storage}; packed ones have --native"
-    if spec.native and spec.storage == "sparse":
-        yield f"--native works on whole samples, so it cannot go with {storage}"
     kernels = spec.native or spec.backend == "cpp"
     if kernels and max(selection.k1, selection.k2) > MAX_NATIVE_ORDER:
         advice = ": use --tuned" * (
@@ -127,6 +125,4 @@ def layer_spec(
     if reason := next(_refusals(spec), None):
         raise PermeqError(reason)
     selection.check_limits()
-    if selection.signature.products:
-        raise PermeqError("a layer with a product cannot be generated yet")
     return spec

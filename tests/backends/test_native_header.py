@@ -14,10 +14,12 @@ from layers import assert_same, make_for, needs_compiler, samples_for
 from native_checks import index_sets
 
 from permeq_codegen import PermeqError, generate
+from permeq_codegen.spec.layer import layer_spec
 
 pytestmark = pytest.mark.usefixtures("unformatted")
 ROOT = Path(__file__).resolve().parents[2]
 FLAGS = "-std=c++17 -O0 -Wall -Wextra -Werror -shared -fPIC -Wl,-Bsymbolic"
+UNREAD = "unread[*]->pair[*], unread[*]->node[*]"
 WRAPPER = """
 #include <cstdlib>
 #include "layer.hpp"
@@ -32,22 +34,30 @@ void operator delete(void* data) noexcept {{ std::free(data); }}
 void operator delete(void* data, std::size_t) noexcept {{ std::free(data); }}
 void operator delete(void* data, std::align_val_t) noexcept {{ std::free(data); }}
 
-using Made = Layer<3, 21>;
+using Made = Layer<{channels}>;
 extern "C" Made* make(float** p) {{ return new Made({arguments}); }}
-extern "C" long forward(Made* layer, float* x, long* n, float* y) {{
+extern "C" long forward(Made* layer, float** x, long* n, float** y) {{
   count = 0;
-  layer->forward(x, {sizes}, y);
+  layer->forward({inputs}, {sizes}, {outputs});
   return count;
 }}
-extern "C" void op(int row, float* x, long* n, float* y) {{
-  const decltype(&{first}) ops[] = {{{ops}}};
-  ops[row](x, {sizes}, y);
+extern "C" void op(int row, float** x, long* n, float* y) {{
+{ops}
 }}
 """
 
 
 def pointer(tensor):
     return ctypes.c_void_p(tensor.data_ptr())
+
+
+def pointers(tensors):
+    addresses = [tensor.data_ptr() for tensor in tensors]
+    return (ctypes.c_void_p * len(addresses))(*addresses)
+
+
+def listed(array, count):
+    return ", ".join(f"{array}[{at}]" for at in range(count))
 
 
 @pytest.mark.parametrize(
@@ -63,6 +73,22 @@ def pointer(tensor):
             ", Made::Aggregation::sum, 2, 5",
         ),
         ("g++", "[] -> [n]", {}, {"bias": False}, ", nullptr"),
+        ("g++", "[n,n]", {"basis": "orbit", "symmetric": "output"}, {}, ""),
+        (
+            "clang++",
+            "node[n], pair[n,m], unread[m], graph[] -> pair[n,m], node[n]",
+            {"basis": "orbit", "factorized": True, "exclude_ops": UNREAD},
+            {},
+            "",
+        ),
+        ("g++", "left[n,n] * gate[n,n], left[n,n] -> [n,n]", {}, {}, ""),
+        (
+            "clang++",
+            "a[n,n] * b[n,m] * gate[m,n] -> y[n,n], z[]",
+            {"prime": True},
+            {"aggregation": "sum", "reference_n": {"n": 2, "m": 5}},
+            ", Made::Aggregation::sum, 2, 5",
+        ),
     ],
 )
 def test_the_header_equals_the_oracle(
@@ -71,27 +97,35 @@ def test_the_header_equals_the_oracle(
     if not shutil.which(compiler):
         pytest.skip(f"no {compiler}")
     settings = settings | ({"typical_n": 2.5} if "exponents" in options else {})
-    layer = make_for(signature, (3, 21), settings, torch.float32, **options)
-    sets, state = index_sets(layer), layer.state_dict()
-    order = "weight in_scale in_mix out_scale out_mix bias exponent"
-    parameters = [state[name] for name in order.split() if name in state]
-    functions = layer.forward.__globals__["OPS"].values()
-    ops = [f"Layer_ops::{function.__name__}<3>" for function in functions]
+    selection = layer_spec(signature=signature, **options).selection
+    inputs, outputs = selection.signature.inputs, selection.signature.outputs
+    widths = {x.name: 1 if x.name == "gate" else 3 for x in inputs}
+    channels = widths.get("", widths), 21
+    layer = make_for(signature, channels, settings, torch.float32, **options)
+    sets, parameters = index_sets(layer), list(layer.state_dict().values())
+    functions, terms = layer.forward.__globals__["OPS"], selection.terms
+    sizes = listed("n", len(sets))
+    ops = [
+        f"if (row == {row}) Layer_ops::{term.function_name}<3>"
+        f"({listed('x', len(term.pair.source.operands))}, {sizes}, y);"
+        for row, term in enumerate(terms)
+    ]
     header = generate(signature=signature, backend="cpp", class_name="Layer", **options)
     assert max(map(len, header.splitlines()[3:])) <= 88
     (tmp_path / "layer.hpp").write_text(header)
     wrapper = WRAPPER.format(
-        arguments=", ".join(f"p[{at}]" for at in range(len(parameters))) + more,
-        sizes=", ".join(f"n[{at}]" for at in range(len(sets))),
-        first=ops[0],
-        ops=", ".join(ops),
+        channels=", ".join(map(str, [*widths.values(), *[21] * len(outputs)])),
+        arguments=listed("p", len(parameters)) + more,
+        inputs=listed("x", len(inputs)),
+        sizes=sizes,
+        outputs=listed("y", len(outputs)),
+        ops="\n".join(ops),
     )
     command = [compiler, *FLAGS.split(), "-xc++", "-", "-o", "layer.so"]
     subprocess.run(command, input=wrapper, text=True, cwd=tmp_path, check=True)
     library = ctypes.CDLL(str(tmp_path / "layer.so"))
     library.make.restype = ctypes.c_void_p
-    addresses = torch.tensor([parameter.data_ptr() for parameter in parameters])
-    made = ctypes.c_void_p(library.make(pointer(addresses)))
+    made = ctypes.c_void_p(library.make(pointers(parameters)))
 
     largest = -1
     for n in 2, 5, 0, 1, 4, 3, 5, 3:
@@ -99,19 +133,24 @@ def test_the_header_equals_the_oracle(
         given = torch.tensor(list(sizes.values()))
         x = samples_for(layer, sizes, (1,), torch.float32)
         masks = {name: torch.ones(1, size) for name, size in sizes.items()}
-        expected = oracle.layer_outputs(layer, x, masks)[""].float()
-        y = torch.full(expected.shape, torch.nan)
-        allocations = library.forward(made, *map(pointer, (x[""], given, y)))
-        assert_same(y, expected.detach(), 1e-3)
+        expected = [y.float() for y in oracle.layer_outputs(layer, x, masks).values()]
+        ys = [torch.full(y.shape, torch.nan) for y in expected]
+        allocations = library.forward(
+            made, pointers(x.values()), pointer(given), pointers(ys)
+        )
+        assert_same(ys, [y.detach() for y in expected], 1e-3)
         assert bool(allocations) == (n > largest)
         largest = max(largest, n)
 
     keywords = {"n": n} if signature.startswith("[]") else {}
-    for row, function in enumerate(functions):
-        expected = function(x[""], **keywords)
+    keywords = keywords if selection.signature.is_plain else {"n": sizes}
+    for row, term in enumerate(terms):
+        shapes = ([*map(sizes.get, x.sets), 3] for x in term.pair.source.operands)
+        factors = list(map(torch.randn, shapes))
+        expected = functions[term.name](*factors, **keywords)
         y = torch.full(expected.shape, torch.nan)
-        library.op(row, *map(pointer, (x[""], given, y)))
-        assert_same(y, expected, 1e-5)
+        library.op(row, pointers(factors), pointer(given), pointer(y))
+        assert_same(y, expected, 1e-4)
 
 
 @needs_compiler

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from ...program import steps
 from ...program.moves import Move
-from ...program.steps import Part, Step, Type
+from ...program.steps import Part, Step, Type, Update
 from ..python.arrays import ArrayPrinter, OpPrinter
 from ..python.expressions import Axes
+from ..updates import equation
 
 JNP = "jax.numpy as jnp"
 
@@ -36,6 +37,12 @@ class Dense(ArrayPrinter):
     def joined(self, parts: Sequence[str], by_rows: bool) -> str:
         axis = "" if by_rows else ", axis=-1"
         return f"jnp.concatenate([{', '.join(parts)}]{axis})"
+
+    def contracted(self, step: Step, update: Update) -> str:
+        words = [f'"{equation(update)}"', *map(self.factor, update.factors)]
+        if update.scales:
+            words.append(f"pooled={self.index_sets(update.scales)}")
+        return self.call("products._contract", *words)
 
     def laid_out(self, code: str, kind: Type) -> str:
         dims = [-1 - len(kind.sets), -1]

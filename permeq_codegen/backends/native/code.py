@@ -3,6 +3,8 @@
 import textwrap
 from collections.abc import Iterable
 
+from ...core import Signature
+from ...program.products import source_width
 from ...program.steps import Parameter, Step, Width
 
 _WIDTH = 88
@@ -22,11 +24,32 @@ class Identifiers(dict[Step, str]):
 
 def channels(width: Width) -> str:
     """The template parameter for a channel count: In, or Out_edge."""
-    return "_".join(filter(None, [width.side.capitalize(), width.tensor]))
+    return "_".join(
+        filter(None, [width.side.capitalize(), width.tensor.replace("*", "_times_")])
+    )
 
 
 def widths(step: Step) -> list[str]:
     return [channels(width) for (width,) in step.type.channels]
+
+
+def product_widths(signature: Signature, inputs: Iterable[Step]) -> list[str]:
+    """A constant for the width of each product of these inputs."""
+    lines, known = [], {widths(x)[0] for x in inputs}
+    for product in signature.products:
+        name = channels(source_width(product))
+        factors = list(
+            dict.fromkeys(channels(source_width(x)) for x in product.factors)
+        )
+        if known.issuperset(factors):
+            fits = " &&~".join(f"({c}~==~{name}~||~{c}~==~1)" for c in factors)
+            lines += wrapped(
+                f"static constexpr int {name} = std::max({{{', '.join(factors)}}});"
+            )
+            lines += wrapped(
+                f'static_assert({fits}, "factors~need~equal~channels,~or~1");'
+            )
+    return lines
 
 
 def wrapped(text: str, indent: str = "    ") -> list[str]:

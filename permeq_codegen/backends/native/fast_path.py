@@ -33,9 +33,27 @@ class Native:
         arguments = [f"{layer.prefix}_schedule", f"_CPP_RUNTIME + {self.constant}"]
         arguments += map(literal, tables)
         library.define(self.callee, f"{self.callee} = {kind}({', '.join(arguments)})")
-        kernels = kernels_source(schedule, signature.sets, backward=True)
+        kernels = kernels_source(schedule, signature, backward=True)
         kernels = text_block(kernels, library.width)
         return render("native/kernels.py.jinja", native=self, kernels=kernels)
 
     def methods(self) -> str:
         return render("native/methods.py.jinja", native=self)
+
+
+class NativeProducts:
+    """The schedule itself runs, and calls the kernels for its contractions."""
+
+    def __init__(self, layer: LayerParts) -> None:
+        self.layer, self.callee = layer, f"{layer.prefix}_schedule"
+
+    def source(self) -> str:
+        return ""
+
+    def methods(self) -> str:
+        sources = dict.fromkeys(pair.source for pair in self.layer.selection.pairs)
+        products = [source.factors for source in sources if source.factors]
+        use = self.layer.library.use
+        return render(
+            "native/products.py.jinja", layer=self.layer, products=products, use=use
+        )

@@ -15,7 +15,7 @@ from ...spec.layer import LayerSpec
 from ..python.op_functions import annotation
 from ..python.source import CLASS_SLOT, wrap
 from ..render import TEMPLATES, render
-from .code import channels
+from .code import channels, indented, product_widths
 from .kernels import arguments, kernels_source
 from .parameters import Parameters
 from .runtime import runtime_source
@@ -46,7 +46,9 @@ def header_source(spec: LayerSpec) -> str:
         step: described("in", t)
         for step, t in zip(program.inputs, signature.inputs, strict=True)
     }
-    includes, runtime = runtime_source("block.hpp")
+    includes, runtime = runtime_source(
+        "contraction.hpp" if signature.products else "block.hpp"
+    )
     text = render(
         "native/header.hpp.jinja",
         spec=spec,
@@ -58,12 +60,13 @@ def header_source(spec: LayerSpec) -> str:
         read=[x[step] for step in inputs],
         outputs=[described("out", y) for y in signature.outputs],
         parameters=parameters,
+        product_widths=indented(product_widths(signature, program.inputs)),
         expands=bool(program.of_kind(Expand)),
         vectors=[*growth, *weights, *biases],
         ops=[_op_function(term, sizes, spec) for term in selection.terms],
         includes=includes,
         runtime=runtime,
-        kernels=kernels_source(fused, signature.sets, backward=False),
+        kernels=kernels_source(fused, signature, backward=False),
     )
     code = re.sub(r'//.*|#include.*|".*"', "", text)
     if spec.class_name in re.findall(r"\w+", code) or _is_reserved(spec.class_name):
@@ -109,10 +112,11 @@ def _op_function(term: Term, sizes: dict[str, str], spec: LayerSpec) -> str:
         pairs = (pair for group in groups for pair in combinations(group, 2))
         loops.append(f"if ({' && '.join(f'i{a} != i{b}' for a, b in pairs)})")
     loops.append("for (int c = 0; c < Channels; c++)")
-    loops.append(
-        f"{cell('y', op.output_variables)} += {cell('x', op.input_variables)};"
-    )
-    parameters = ", ".join(["const float* x", *given, "float* y"])
+    source = term.pair.source
+    names = [f"x{at + 1}" for at, _ in enumerate(source.factors)] or ["x"]
+    reads = map(cell, names, source.split(op.input_variables))
+    loops.append(f"{cell('y', op.output_variables)} += {' * '.join(reads)};")
+    parameters = ", ".join([*(f"const float* {x}" for x in names), *given, "float* y"])
     body = [line for at, loop in enumerate(loops, 1) for line in _code(loop, at, width)]
     return "\n".join(
         [

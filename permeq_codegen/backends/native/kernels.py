@@ -3,22 +3,24 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from ...core import Signature
 from ...core.signature import Sets
 from ...program.blocks import Block
 from ...program.fusion import Assign, Fused, Kernel, Mix, Sweep, fuse_adjoint, written
+from ...program.products import contraction
 from ...program.steps import Factor, Step, Update, Variables
-from .code import Identifiers, comment, indented, widths, wrapped
+from .code import Identifiers, comment, indented, product_widths, widths, wrapped
 from .groups import group_name, group_struct
 
-_VARIABLES = "ijkl"
+_VARIABLES = ["i", "j", "k", "l", *(f"l{number}" for number in range(2, 13))]
 
 
-def kernels_source(forward: Fused, sets: Sets, backward: bool) -> str:
+def kernels_source(forward: Fused, signature: Signature, backward: bool) -> str:
     """`struct Kernels`, after the groups that it needs."""
     printer = _Printer(forward)
     degrees = sorted({block.degree for block in printer.blocks} - {0})
     groups = [line for degree in degrees for line in [*group_struct(degree), ""]]
-    return "\n".join([*groups, *printer.struct(sets, backward)])
+    return "\n".join([*groups, *printer.struct(signature, backward)])
 
 
 def arguments(forward: Fused) -> tuple[list[Step], list[Step], list[Step], list[Step]]:
@@ -47,11 +49,13 @@ class _Printer:
             shared = orders[len(block.sets)] > 1
             self.blocks[block] = f"{name}_{result}" if shared else name
 
-    def struct(self, sets: Sets, backward: bool) -> list[str]:
+    def struct(self, signature: Signature, backward: bool) -> list[str]:
+        sets = signature.sets
         program, kernels = self.forward.program, self.forward.kernels
         inputs, growth, weights, biases = arguments(self.forward)
         sums = [kernel for kernel in kernels if isinstance(kernel, Sweep)]
         members = ["Call& call;", *(f"const Set {_set(s)}{{call}};" for s in sets)]
+        members[:0] = product_widths(signature, inputs)
         members += self.declared(inputs + growth + weights, "Given")
         if sums:
             members += [
@@ -192,8 +196,22 @@ class _Printer:
 
     def assignment(self, assign: Assign, *first: str) -> list[str]:
         loop = assign.target.at.entities
-        terms = [*first, *(self.term(update, loop) for update in assign.addends)]
+        spell = self.product if contraction(assign.target.value) else self.term
+        terms = [*first, *(spell(update, loop) for update in assign.addends)]
         return wrapped(f"{self.cell(assign.target)} = {' +~'.join(terms)};")
+
+    def product(self, update: Update, loop: Variables) -> str:
+        """A contraction at the cell `loop`, with one more loop for each sum."""
+        order = (*update.target.entities, *update.summed)
+        update = update.renamed({v: at for at, v in enumerate(order)})
+        code = " *~".join(f"any_width({self.cell(f)})" for f in update.factors)
+        for v in reversed(update.summed):
+            size = f"{_set(update.variable_sets[v])}.size[s]"
+            # An inner loop runs after the outer one's body has returned.
+            captures = ",~".join(["&", *_VARIABLES[len(loop) : v]])
+            term = f"[{captures}](Index~{_VARIABLES[v]})~{{ return~{code};~}}"
+            code = f"total({size},~{term})"
+        return " *~".join([*(f"{_set(name)}.scale(s)" for name in update.scales), code])
 
     def term(self, update: Update, loop: Variables) -> str:
         """What the update adds to the cell at `loop`. A sum takes the next variable."""
@@ -232,5 +250,5 @@ def _method(name: str, body: Sequence[str]) -> list[str]:
 
 
 def _lambda(order: int, parts: str = "") -> str:
-    indices = [f"Index {variable}" for variable in "s" + _VARIABLES[:order]]
+    indices = [f"Index {variable}" for variable in ["s", *_VARIABLES[:order]]]
     return f"[&]({', '.join(indices + [f'Parts {parts}'] * bool(parts))}) {{"

@@ -30,7 +30,7 @@ class Parameters:
     def members(self) -> str:
         shapes = {s: ", ".join(self.shape(s)) for s in (*self.given, *self.values)}
         lines = (f"Floats {self.names[s]} = zeros({shapes[s]});" for s in shapes)
-        return "\n".join(lines)
+        return "\n".join(part for line in lines for part in wrapped(line))
 
     def statements(self, resized: bool) -> str:
         chosen = (s for s in self.values if (s in self.resized) == resized)

@@ -19,6 +19,7 @@ _RUNS_WITHIN_THE_CALL = 3
 
 class ArrayPrinter(Printer):
     channels_last = True
+    native = False  # whether products run as kernels
     module: str  # the import that has einsum
     runtime: str  # its folder in templates/runtime
     axes_type = Axes

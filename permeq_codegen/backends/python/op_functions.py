@@ -1,12 +1,19 @@
 """What every op's function has: its annotation, and a line for each step."""
 
-from ...core import Role, Term, describe
+import builtins
+import keyword
+
+from ...core import Role, Term
 from ...core.ops import variable_list
 from ...program.moves import moves
+from ...program.program import Program
+from ...program.steps import Variables
 from .expressions import commented
 from .printer import Printer
 from .source import wrap
 
+# What the body of a product's function reads, besides its factors.
+_TAKEN = "Packing cells jnp mask n packing product reduce sizes torch"
 _RESULTS = {
     "diagonal": "diagonal",
     "sum": "summed",
@@ -22,7 +29,7 @@ def annotation(term: Term, distinct: bool, width: int) -> list[str]:
     notes = {
         "Partition": op.partition_text,
         "Pattern": op.pattern_text,
-        "Update": op.update_text(distinct, term.pair.sets),
+        "Update": term.update_text(distinct),
     }
     name_sets = term.pair.is_named or len(term.pair.orders) > 1
     for role in Role:
@@ -31,7 +38,7 @@ def annotation(term: Term, distinct: bool, width: int) -> list[str]:
             for v in op.variables(role)
         )
         notes[role.capitalize()] = ", ".join(variables) or "none"
-    lines = [f"{term.name}: {describe(op, distinct, term.pair.sets)}.", ""]
+    lines = [f"{term.name}: {term.description(distinct)}.", ""]
     for label, text in notes.items():
         line = f"{label:<12}{text}"
         lines += (
@@ -55,3 +62,24 @@ def op_body(term: Term, printer: Printer, x: str) -> list[str]:
         code = f"return {code}" if move is route[-1] else f"{x} = {code}"
         lines += commented(code, f"[{variable_list(move.after)}]", printer.width)
     return lines or [f"return {x}"]
+
+
+def factor_names(term: Term) -> list[str]:
+    """The parameters of a product's function: the tensors' names, where they can be."""
+    names = [factor.name for factor in term.pair.source.factors]
+    taken = {*_TAKEN.split(), *keyword.kwlist, *dir(builtins), *"lIO"}
+    if all(names.count(x) == 1 and x not in taken and x[0] != "_" for x in names):
+        return names
+    return ["first", "second", "third", "fourth"][: len(names)]
+
+
+def product_body(
+    program: Program, axes: list[Variables], printer: Printer, returns: bool = True
+) -> list[str]:
+    """A product's op, with the variables on each result's axes."""
+    lines = []
+    for step, variables in zip(program.statements, axes, strict=True):
+        start = "return" if returns and step in program.results else f"{step.name} ="
+        code = f"{start} {printer.expression(step)}"
+        lines += commented(code, f"[{variable_list(variables)}]", printer.width)
+    return lines

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Literal
 
 from ...core import Pair, TensorSpec, Term
+from ...program.definition import product_op
 from ...program.initialisation import initialisation
 from ...program.lower import MOST_BIASES_LISTED, lower
 from ...program.program import Program
@@ -14,9 +15,10 @@ from ...spec.layer import LayerSpec
 from ..render import render
 from .arrays import ArrayPrinter, OpPrinter, channel_count, repeated
 from .library import Library
-from .op_functions import docstring, op_body
+from .op_functions import docstring, factor_names, op_body, product_body
 from .printer import function
 from .schedule import arguments
+from .source import wrap
 from .tables import Code, assignment, literal
 
 
@@ -33,6 +35,7 @@ class PythonParts:
         self.selection, self.signature = spec.selection, spec.selection.signature
         self.k1, self.k2 = self.selection.k1, self.selection.k2
         self.orbit = self.selection.basis == "orbit"
+        self.has_max = not (self.orbit or self.signature.products)
         self.channels_first = spec.layout == "channels-first"
         self.class_name = spec.class_name
         self.folders = ["layer"] if self.signature.is_plain else ["signature", "layer"]
@@ -51,7 +54,9 @@ class PythonParts:
 
     def printer(self, sets_name: str = "n") -> ArrayPrinter:
         width = self.spec.line_length
-        return self.printer_type(self.library, self.signature, width, sets_name)
+        printer = self.printer_type(self.library, self.signature, width, sets_name)
+        printer.native = self.spec.native
+        return printer
 
     @property
     def callee(self) -> str:
@@ -94,9 +99,11 @@ class PythonParts:
             return full
         return self.library.define(alias, f"{alias} = {full}")
 
-    def _op(self, name: str, body: list[str]) -> str:
+    def _op(self, term: Term, body: list[str], prefix: str = "") -> str:
         """With a long first line broken as black would, which is slow to ask."""
-        parameters = self.op_parameters
+        name, parameters = prefix + term.function_name, self.op_parameters
+        if factors := [f"{x}: {self.array}" for x in factor_names(term)]:
+            parameters = ", ".join([*factors, parameters.partition(", ")[2]])
         if len(f"def {name}({parameters}) -> {self.array}:") > self.spec.line_length:
             parameters = f"\n    {parameters}\n"
         return function(name, [parameters], self.array, body)
@@ -108,13 +115,15 @@ class PythonParts:
             sizes = ", n=n, mask=mask" * (not self.signature.is_plain or not self.k1)
             call = f'op("{term}", _FREE_OPS, x, reduce{sizes})'
             lines.append(f"return _{term.pair.parameter()}_basis.{call}")
+        elif term.pair.source.factors:
+            lines += self.product_op(term)
         else:
             lines += self.diagram_op(term)
-        return self._op(term.function_name, lines)
+        return self._op(term, lines)
 
     def free_function(self, term: Term) -> str:
         """A private function, of those from which an orbit layer's ops are made."""
-        return self._op(f"_free_{term.function_name}", self.diagram_op(term))
+        return self._op(term, self.diagram_op(term), "_free_")
 
     def diagram_op(self, term: Term) -> list[str]:
         """The body of its function, which starts by finding and checking the sizes."""
@@ -134,6 +143,32 @@ class PythonParts:
         new = [name for name in term.pair.orders if name not in source.sets]
         given = f'{{"{source.name}": x}}, mask, n' + f", {literal(new)}" * bool(new)
         return ["sizes = " * printer.reads_sets + f"_SIGNATURE.sizes({given})", *body]
+
+    def product_op(self, term: Term) -> list[str]:
+        width, names = self.spec.line_length, factor_names(term)
+        printer = self.op_printer_type(self.library, self.signature, width)
+        printer.native = self.spec.native
+        program, axes = product_op(term, names)
+        body = product_body(program, axes, printer, not self.channels_first)
+        if self.channels_first:
+            body[:0] = (
+                f"{x.name} = {printer.laid_out(str(x.name), x.type)}"
+                for x in program.inputs
+            )
+            kind = program.results[0].type._replace(storage="channels-first")
+            body.append(f"return {printer.laid_out('product', kind)}")
+        source = term.pair.source
+        factors = ", ".join(
+            f'("{x.name}", {name})'
+            for x, name in zip(source.factors, names, strict=True)
+        )
+        new = [name for name in term.pair.orders if name not in source.sets]
+        check = self.library.use("common.products._check_factors")
+        given = (
+            f"_SIGNATURE, [{factors}], reduce, mask, n"
+            + f", {literal(new)}" * bool(new)
+        )
+        return ["sizes = " * printer.reads_sets + f"{check}({given})", *body]
 
     @cached_property
     def _square(self) -> str:
@@ -162,16 +197,27 @@ class PythonParts:
     def sum_counts(self) -> dict[str, int]:
         return {term.name: len(term.op.summation) for term in self.selection.terms}
 
+    def pair_table(self) -> str:
+        lines, width = [], self.spec.line_length
+        for pair, ops in self.selection.pairs.items():
+            inputs = literal([x.name for x in pair.source.operands])
+            head = f'"{pair.parameter()}": _Pair({inputs}, "{pair.target.name}", {{'
+            lines += wrap(head, width, "    ", " " * 12)
+            for term in (Term(pair, op) for op in ops):
+                row = f'"{term}": {literal(list(term.summed_sets))},'
+                lines += wrap(row, width, " " * 8, " " * 12)
+            lines.append("    }),")
+        return "\n".join(["_PAIRS = {", *lines, "}  # fmt: skip"])
+
     @property
-    def pair_table(self) -> dict[str, object]:
-        return {
-            pair.parameter(): (
-                pair.source.name,
-                pair.target.name,
-                {t.name: list(t.summed_sets) for t in (Term(pair, op) for op in ops)},
-            )
-            for pair, ops in self.selection.pairs.items()
-        }
+    def product_channels(self) -> str:
+        """Each product's width, from a dict `in_channels`."""
+        widest = self.library.use("common.products._widest")
+        items = (
+            f'"{x.name}": {widest}(in_channels, {literal([f.name for f in x.factors])})'
+            for x in self.signature.products
+        )
+        return f"{{{', '.join(items)}}}"
 
     def bias_table(self) -> str:
         """BIAS_PATTERNS. Too many to list come from a function."""
@@ -223,7 +269,7 @@ class PythonParts:
         }
 
     def channels(self, side: Literal["in", "out"], tensor: TensorSpec) -> str:
-        return channel_count(Width(side, tensor.name))
+        return channel_count(Width("product" if tensor.factors else side, tensor.name))
 
     @property
     def only_set(self) -> str:

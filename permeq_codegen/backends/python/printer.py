@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from ...core import Signature
+from ...core import Signature, letters
 from ...program.program import written_in
 from ...program.steps import Name, Part, Step, Sum, only_update
 from ..updates import UpdatePrinter
@@ -109,7 +109,10 @@ def note(step: Step) -> str:
 
 def _rows_note(rows: Part) -> str:
     where = f"{rows.start}:{rows.stop}" if rows.terms[1:] else rows.start
-    ops = ", ".join(term.op.name for term in rows.terms)
+    ops = ", ".join(
+        f"{'*'.join(map(letters, term.operand_labels))}->{letters(term.op.outputs)}"
+        for term in rows.terms
+    )
     return f"{rows.terms[0].pair.parameter()}[{where}]: {ops}"
 
 

@@ -4,30 +4,32 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
 
-from ...program.program import Program
+from ...core import letters
+from ...program.program import Program, written_in
 from ...program.steps import Name, Stage, Step, Sum
-from .printer import Printer, function, name_of, variables
+from .printer import Printer, function, name_of, variables, weight_runs
 
 _STATEMENTS_IN_ONE_FUNCTION = 36
 _SUMMARY = (
     '"""All the ops at once, with the channels mixed where the tensors are smallest."""'
 )
+_LAST = "# The other full-size multiplies come last, to be added in place."
 # For each stage: its comment within one function, and its docstring as its own.
 _STAGES: dict[Stage, tuple[str, str]] = {
     "reduce": (
         "Reduce. A name gives the indices of x, then those that are summed.",
         """Stage 1: every sum and diagonal that an op reads, from its smallest parent.
 
-x_aab_sum_b is x[a, a, b] summed over b. Those with the same axes left are put
-side by side, each in every axis order that an op reads.
+{}Those with the same axes left are put side by side, each in every axis order that
+an op reads.
 """,
     ),
     "mix": (
         "Mix. Ops that are written out in the same way share a multiply.",
         """Stage 2: one multiply for the ops that are written out in the same way.
 
-y["aab_along_b"] is what gets added to the cells [a, a, b], for every b.
-""",
+A key gives the indices of a cell, then those to repeat along.
+{}""",
     ),
     "broadcast": (
         "Broadcast. A name gives the indices of y, then those to repeat along.",
@@ -47,7 +49,7 @@ def schedule_source(schedule: Program, printer: Printer, prefix: str = "") -> st
     result = printer.annotation(schedule.results[0])
     long = len(schedule.statements) > _STATEMENTS_IN_ONE_FUNCTION
     if long:
-        schedule = schedule.with_sums(_in_a_dict)
+        schedule = schedule.with_sums(_in_a_dict).by_stage()
     inner = [step for step in schedule.statements if step not in schedule.results]
     types = {
         name_of(step).variable: printer.annotation(step)
@@ -60,7 +62,8 @@ def schedule_source(schedule: Program, printer: Printer, prefix: str = "") -> st
     body, functions = [_SUMMARY], []
     for stage, steps in groupby(inner, key=lambda step: step.stage):
         if stage not in _STAGES:
-            body += printer.statements(steps)
+            body += [_LAST] * (stage == "leave")
+            body += printer.statements(steps, ["y"])
         elif not long:
             body += [*[""] * (len(body) > 1), f"# {_STAGES[stage][0]}"]
             body += printer.statements(steps)
@@ -68,7 +71,7 @@ def schedule_source(schedule: Program, printer: Printer, prefix: str = "") -> st
             part, printer.reads_sets = schedule.part([stage]), False
             given, made = variables(part.inputs), variables(part.results)
             lines = [
-                *f'"""{_STAGES[stage][1]}"""'.splitlines(),
+                *f'"""{_STAGES[stage][1].format(_example(part))}"""'.splitlines(),
                 *_paragraphs(part, printer),
                 f"return {', '.join(made)}",
             ]
@@ -88,8 +91,35 @@ def schedule_source(schedule: Program, printer: Printer, prefix: str = "") -> st
 def _in_a_dict(step: Sum, original: Sum) -> Step:
     """Too many parts of y pass from stage to stage to give each a variable."""
     if step.name and step.stage in ("mix", "broadcast"):
-        return replace(step, name=Name("y", step.name.variable[2:] or "full"))
+        late = step.stage == "broadcast" and step.updates[0].matrix
+        name = Name("y", step.name.variable[2:] or "full")
+        return replace(step, name=name, stage="leave" if late else step.stage)
     return step
+
+
+def _example(part: Program) -> str:
+    """A line that spells out one name of a stage, preferably with axes of each kind."""
+    found = {0: ""}
+    for step in part.statements:
+        runs = [run for each in weight_runs(written_in(step)).values() for run in each]
+        if step.serves and not step.serves[0].pair.source.factors:
+            pattern = step.serves[0].op.input_pattern
+        elif runs and step.stage == "mix":
+            pattern = runs[0].terms[0].op.output_pattern
+        else:
+            continue
+        cell, dropped = (
+            ", ".join(letters(v)) for v in (pattern.labels, pattern.dropped)
+        )
+        text = (
+            f"is added to the cells [{cell}], for every"
+            if runs
+            else f"is the sum of the cells [{cell}] over"
+        )
+        found.setdefault(
+            bool(dropped) * (1 + bool(pattern.kept)), f"{step.name} {text} {dropped}.\n"
+        )
+    return found[max(found)]
 
 
 def _paragraphs(part: Program, printer: Printer) -> Iterator[str]:

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from ...program import steps
-from ...program.steps import Name, Part, Step, Type
+from ...program.steps import Name, Part, Step, Type, Update
 from ..python.arrays import ArrayPrinter, OpPrinter, channel_count
 from ..python.splitting import Cast
+from ..python.tables import literal
+from ..updates import equation
 
 
 class Dense(ArrayPrinter):
@@ -17,6 +19,19 @@ class Dense(ArrayPrinter):
     def joined(self, parts: Sequence[str], by_rows: bool) -> str:
         dim = "" if by_rows else ", dim=-1"
         return f"{self.use('torch')}.cat([{', '.join(parts)}]{dim})"
+
+    def contracted(self, step: Step, update: Update) -> str:
+        helper = "many._contract_many" if update.factors[2:] else "dense._contract"
+        contract = self.use(
+            f"products.{'native._contract_natively' if self.native else helper}"
+        )
+        words = [literal(equation(update)), *map(self.factor, update.factors)]
+        if update.scales:
+            sets, divisor = self.index_sets(update.scales), self.use(
+                "products.layer._divisor_for"
+            )
+            words.append(f"divisor={divisor}({sets}, {len(step.type.sets)})")
+        return f"{contract}({', '.join(words)})"
 
     def laid_out(self, code: str, kind: Type) -> str:
         first = -1 - len(kind.sets)

@@ -5,12 +5,13 @@ from math import comb, factorial
 
 from ...backends.python.source import wrap
 from ...backends.render import render
-from ...core import Labels, Pattern, bell, op_counts, pattern_count
+from ...core import Labels, Pattern, TensorSpec, bell, op_counts, pattern_count
 from ...core.listing import counted
 from ...core.partitions import relabel
 from ...errors import PermeqError
 from ...program.cost import bias_count, layer_costs
 from ...program.passes import for_autograd
+from ...program.products import factor_patterns
 from ...program.stages import input_name
 from ...spec.selection import Selection
 from ..table.plain import WIDTH, aligned
@@ -92,9 +93,10 @@ def _pair_lines(selection: Selection) -> list[str]:
 def _sum_lines(selection: Selection) -> list[str]:
     """The summation tensors that some op reads, whole or on a diagonal."""
     readers = Counter(
-        (pair.source, _summation_tensor(op.input_pattern))
+        (x, _summation_tensor(pattern))
         for pair, ops in selection.diagram_pairs.items()
         for op in ops
+        for x, pattern in _operands(pair.source, op.input_pattern)
     )
     if len(readers) > _MOST_SUMS_LISTED:
         return []
@@ -102,6 +104,11 @@ def _sum_lines(selection: Selection) -> list[str]:
     tensors = sorted(readers, key=lambda t: (place(t[0]), -t[1].order, t[1]))
     rows = [[input_name(x, p), str(p), f"{readers[x, p]:,}"] for x, p in tensors]
     return aligned([["tensor", "einsum", "ops that read it"], *rows], right=[2])
+
+
+def _operands(source: TensorSpec, read: Pattern) -> list[tuple[TensorSpec, Pattern]]:
+    factors = factor_patterns(source, read.labels, read.kept)
+    return [(x, pattern) for x, pattern, _ in factors] or [(source, read)]
 
 
 def _summation_tensor(pattern: Pattern) -> Pattern:

@@ -64,7 +64,8 @@ def explain_op(term: Term, selection: Selection) -> str:
     fields = [[heading(column), row.text(column)] for column in _COLUMNS]
     fields += [["Function", term.function_name], ["Row", _place(term, selection)]]
     example = None
-    if max(op.k1, op.k2) <= MAX_ORDER and not (distinct and len(term.pair.orders) > 1):
+    one_tensor = not term.pair.source.factors and max(op.k1, op.k2) <= MAX_ORDER
+    if one_tensor and not (distinct and len(term.pair.orders) > 1):
         n = 3 if max(op.k1, op.k2) <= 2 else 2
         example = Example(op, max(n, len(op.roles) * distinct), distinct)
     return render(

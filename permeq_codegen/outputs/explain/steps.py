@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from ...backends.python.source import wrap
-from ...backends.updates import UpdatePrinter
+from ...backends.updates import UpdatePrinter, equation
 from ...core.describe import listed
 from ...core.signature import Sets
 from ...program import steps
 from ...program.moves import Move
 from ...program.program import Program
-from ...program.steps import Factor, Stage, Step, Sum
+from ...program.steps import Factor, Stage, Step, Sum, Update
 from ..table.plain import WIDTH
 
 
@@ -49,6 +49,9 @@ class _Words(UpdatePrinter):
 
     def embed(self, code: str, move: Move, sets: Sequence[str]) -> str:
         return f"{code} on the diagonal in {_axes(move)}"
+
+    def contracted(self, step: Step, update: Update) -> str:
+        return f"{equation(update)} of {listed(map(self.factor, update.factors))}"
 
     def masked(self, code: str, sets: Sets) -> str:
         return f"{code} with 0 in its padding" if sets else code

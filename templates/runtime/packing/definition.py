@@ -88,22 +88,26 @@ def _transfer_distinct(
 
 
 def _aggregated(
-    op: Callable[..., Tensor], x: Tensor, cells: _Cells, summed: list[str], y: _Space
+    op: Callable[..., Tensor],
+    inputs: Sequence[Tensor],
+    cells: _Cells,
+    summed: list[str],
+    y: _Space,
 ) -> Tensor:
     """An op on the rows `y`, with the layer's aggregation over the sets `summed`."""
-    packing, aggregation = cells.packing, cells.aggregation
+    packing, aggregation, dtype = cells.packing, cells.aggregation, inputs[0].dtype
     if aggregation == "max":
-        return op(x, packing, "max")
-    total = op(_wide(x), packing)
+        return op(*inputs, packing, "max")
+    total = op(*map(_wide, inputs), packing)
     if aggregation == "mean" and cells.kind.storage == "sparse":
-        stored = op(total.new_ones(len(x), 1), packing)
-        return (total / stored.clamp(min=1)).to(x.dtype)
+        stored = op(*[total.new_ones(len(x), 1) for x in inputs], packing)
+        return (total / stored.clamp(min=1)).to(dtype)
     for name in summed:
         if aggregation == "mean":
             total = total / cells.indices.sizes[name][y.sample, None].clamp(min=1)
         else:
             total = total / (cells.reference_n.get(name) or 1)
-    return total.to(x.dtype)
+    return total.to(dtype)
 
 
 def _mirrored(cells: _Cells, *outputs: str) -> _Cells:

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from ....core import Signature, TensorSpec, letters
 from ....program.spaces import Derived, Listed, Map, Space
-from ....program.storage import maps_in
+from ....program.steps import Step, Update
+from ....program.storage import maps_in, space_of
 from ...python.tables import literal
 from ...render import render
 from ..parts import LayerParts
@@ -69,6 +70,12 @@ def space_name(space: Space) -> str:
     labels = list(dict.fromkeys(pattern))
     left, right = (letters(map(labels.index, side)) for side in (pattern, kept))
     return f"{space_name(origin)}({left}->{right})"
+
+
+def space_names(step: Step, contraction: Update) -> list[str]:
+    """Those of a contraction's factors, and then of its result."""
+    values = (*(factor.value for factor in contraction.factors), step)
+    return [space_name(space_of(value)) for value in values]
 
 
 def _as_one_op(space: Space) -> tuple[Space, list[int], list[int]]:

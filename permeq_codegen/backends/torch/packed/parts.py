@@ -5,14 +5,14 @@ from functools import cached_property
 from itertools import product
 from typing import Literal
 
-from ....core import TensorSpec, Term, letters
+from ....core import Signature, TensorSpec, Term, letters
+from ....program.definition import product_op
 from ....program.program import Program
 from ....program.storage import read_once, stored_as_cells, tensor_space, written_once
 from ....spec.layer import LayerSpec
 from ...python.arrays import repeated
 from ...python.library import Library
-from ...python.op_functions import docstring
-from ...python.printer import function
+from ...python.op_functions import docstring, factor_names, product_body
 from ...python.tables import literal
 from ..dense import Dense
 from ..parts import LayerParts
@@ -38,6 +38,7 @@ class PackedParts(LayerParts):
 
     def printer(self, sets_name: str = "cells") -> Dense:
         printer = Packed(self.library, self.signature, self.spec.line_length, sets_name)
+        printer.native = self.spec.native
         printer.collected = read_once(self.printed_schedule)
         return printer
 
@@ -58,6 +59,8 @@ class PackedParts(LayerParts):
         op, use = term.op, self.library.use
         lines = docstring(term, self.orbit, self.spec.line_length)
         lines.append(f"cells = {use('packing.cells._Cells')}(packing, Packing)")
+        if term.pair.source.factors:
+            return self._op(term, lines + self.product_op(term))
         for name, space, variables in (
             ("read", self.space("inputs", term.pair.source), op.input_variables),
             ("write", self.space("outputs", term.pair.target), op.output_variables),
@@ -76,7 +79,22 @@ class PackedParts(LayerParts):
             helper, apart = "_transfer_distinct", f", {literal(pairs)}"
         transfer = use(f"packing.definition.{helper}")
         lines.append(f"return {transfer}(x, read, write, reduce{apart})")
-        return function(term.function_name, [self.op_parameters], "Tensor", lines)
+        return self._op(term, lines)
+
+    def product_op(self, term: Term) -> list[str]:
+        factors, names = term.pair.source.factors, factor_names(term)
+        printer = Packed(self.library, self.signature, self.spec.line_length, "cells")
+        printer.native = self.spec.native
+        program, axes = product_op(term, names)
+        sides = Signature(factors, (term.pair.target,))
+        program = stored_as_cells(program, sides, self.sparse)
+        spaces = (self.space("inputs", x) for x in factors)
+        given = ", ".join(map("({}, {})".format, spaces, names))
+        check = self.library.use("products.layer._check_factor_rows")
+        return [
+            f"{check}(cells, [{given}], reduce)",
+            *product_body(program, axes, printer),
+        ]
 
     @property
     def free_ops(self) -> list[Term]:

@@ -9,8 +9,9 @@ from ....program.steps import Index, Step, Sum, Update
 from ....program.storage import is_gather, map_of, space_of
 from ...python.printer import name_of
 from ...python.tables import literal
+from ...updates import equation
 from ..dense import Dense
-from .packing import map_key, space_name
+from .packing import map_key, space_name, space_names
 
 
 class Packed(Dense):
@@ -34,7 +35,7 @@ class Packed(Dense):
         if step.type.is_matrix or not (source.type.sets or step.type.sets):
             return code
         along, code = map_of(step, update), self.rows_of(source, code)
-        if along.source == along.target and at.entities == update.target.entities:
+        if along.is_identity:
             return code
         method = "pool" if update.scales else "scatter"
         if is_gather(at.entities, update.target.entities):
@@ -49,6 +50,17 @@ class Packed(Dense):
 
     def masked(self, code: str, sets: Sets) -> str:
         return code
+
+    def contracted(self, step: Step, update: Update) -> str:
+        path = (
+            "native._contract_rows_natively" if self.native else "packed._contract_rows"
+        )
+        names = literal(space_names(step, update))
+        words = [literal(equation(update)), self.cells, names]
+        words += map(self.factor, update.factors)
+        helpers = [self.use(f"products.{path}")]
+        helpers[:0] = [self.use("products.layer._pooled")] if update.scales else []
+        return f"{helpers[0]}({', '.join(helpers[1:] + words)})"
 
     # Several updates in one pass over a full-size tensor.
 
