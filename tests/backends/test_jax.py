@@ -57,6 +57,10 @@ CASES = {
         {"aggregation": "sum", "reference_n": {"n": 2}},
     ),
     "two sets": ({"signature": "[n,m] -> a[m,n], b[m,m]", "basis": "orbit"}, {}),
+    "product": (
+        {"signature": "a[n,n] * b[n,n], c[n] * c[n] -> [n,n]", "prime": True},
+        {},
+    ),
 }
 
 

@@ -53,9 +53,24 @@ def agree(source, target, n):
     )
 
 
+def test_a_products_prime_ops_grow_into_all_its_ops():
+    options = {"signature": "gate[n,n] * node[n] -> [n]"}
+    source, target = (
+        layer_class(None, None, prime=prime, **options)({"gate": 1, "node": 2}, 3)
+        for prime in (True, False)
+    )
+    assert not agree(source.double(), target.double(), 3)
+    copy_weights(source, target)
+    assert agree(source, target, 3)
+
+
 @pytest.mark.parametrize(
     ("source", "target"),
     [
+        (
+            {"signature": "x[n] * x[n] -> [n,n]"} | FIXED,
+            {"signature": "x[n] * x[n] -> [n,n]"} | SUM,
+        ),
         (SUBSET | MEAN, MEAN),
         (SUBSET | MAX, MAX),
         (SUBSET | {"bias": False}, {}),

@@ -37,6 +37,8 @@ layer = [
   {{ k1 = 2, k2 = 0, storage = "packed", native = true, runtime = ".._permeq", output = "model/heads/pool.py" }},
   {{ signature = "{MOLECULE}", storage = "sparse", runtime = "model._permeq", output = "model/molecule.py" }},
   {{ k1 = 0, k2 = 4, basis = "orbit", tuned = true, runtime = "._permeq", output = "model/lift.py" }},
+  {{ signature = "a[n,n] * b[n,n] -> [n,n]", prime = true, native = true, runtime = "._permeq", output = "model/squares.py" }},
+  {{ signature = "edge[n,n] * node[n] -> [n]", storage = "sparse", runtime = "._permeq", output = "model/messages.py" }},
 ]
 network = [
   {{ order = 2, tuned = true, runtime = "._permeq", output = "model/sets.py" }},
@@ -135,7 +137,7 @@ def test_verify_finds_the_module(project, cli, has_init):
     init = project / "model/__init__.py"
     if has_init:
         init.write_text("raise SystemExit('verify must not run this')")
-    names = ["molecule", "sets", "_permeq"] if has_init else ["heads/pool"]
+    names = ["molecule", "messages", "sets", "_permeq"] if has_init else ["heads/pool"]
     result = cli("verify", *(project / f"model/{name}.py" for name in names))
     init.unlink(missing_ok=True)
     assert result.exit_code == 0, result.output
