@@ -6,7 +6,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +69,7 @@ def image_path(text: str) -> Path:
 
 
 def make_parser(
-    description: str, order: int, curve: bool = True
+    description: str, order: int, curve: bool = True, orders: Sequence[int] = (1, 2, 3)
 ) -> argparse.ArgumentParser:
     """A parser with the options that every example takes."""
     parser = argparse.ArgumentParser(
@@ -79,7 +79,7 @@ def make_parser(
     add(
         "--order",
         type=int,
-        choices=(1, 2, 3),
+        choices=orders,
         default=order,
         help="order of the hidden tensors (default: %(default)s)",
     )
@@ -143,7 +143,7 @@ def save_curve(
     file: Path | None,
     x_label: str,
     y_label: str,
-    curves: dict[str, dict[int, float]],
+    curves: Mapping[str, Mapping[Any, float]],
 ) -> None:
     if file is None:
         return
@@ -160,7 +160,7 @@ def save_curve(
     figure.savefig(file)
 
 
-def report(args: argparse.Namespace, model: nn.Module, **metrics: Any) -> None:
+def report(args: argparse.Namespace, model: nn.Module, /, **metrics: Any) -> None:
     """Print the one JSON line that ends a run."""
     line = {
         **metrics,

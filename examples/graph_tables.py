@@ -1,0 +1,98 @@
+"""Read a table with a graph in each row, and split it for training."""
+
+import csv
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from graph_batches import Array, Graph, Graphs
+from harness import InputError
+
+PARTS = ("train", "valid", "test")
+SPLITS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["valid", "val", "validation", "validate", "dev"], "valid"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+HELD_OUT = 0.1  # the share of the rows in each part that the file does not give
+
+
+class Table(NamedTuple):
+    graphs: Graphs
+    train: Array  # the numbers of its graphs
+    valid: Array
+    test: Array
+    skipped_lines: list[int]
+
+
+def read_table(
+    file: Path, columns: Sequence[str], parse: Callable[..., Graph], seed: int
+) -> Table:
+    """`parse` takes a row's cells in `columns`. Its ValueError skips the row."""
+    header, rows = _read_rows(file, columns)
+    graphs, splits, skipped = [], [], []
+    for line, cells in rows.items():
+        try:
+            if any(cells[len(header) :]):
+                raise ValueError(f"expected {len(header)} cells, got {len(cells)}")
+            row = dict(zip(header, cells + [""] * len(header), strict=False))
+            split = row.get("split", "train")
+            if split.lower() not in SPLITS:
+                raise ValueError(f"the split {split!r} is not train, valid or test")
+            graphs.append(parse(*(row[_name(column)] for column in columns)))
+            splits.append(SPLITS[split.lower()])
+        except ValueError as error:
+            print(f"{file}, line {line}: skipped: {error}", file=sys.stderr)
+            skipped.append(line)
+    if len(skipped) > len(graphs):
+        raise InputError(f"{file}: {len(skipped)} of {len(rows)} rows cannot be read")
+
+    parts = {part: np.flatnonzero([s == part for s in splits]) for part in PARTS}
+    random = np.random.default_rng(seed)
+    count = max(1, round(HELD_OUT * len(parts["train"])))
+    for part in ("test", "valid"):
+        if not len(parts[part]):
+            print(f"{file} has no {part} rows: drawing {count}", file=sys.stderr)
+            shuffled = random.permutation(parts["train"])
+            parts[part], parts["train"] = shuffled[:count], shuffled[count:]
+    if len(parts["train"]) < 2:
+        raise InputError(f"{file} has too few rows to train, validate and test on")
+    return Table(Graphs(graphs), parts["train"], parts["valid"], parts["test"], skipped)
+
+
+def _name(column: str) -> str:
+    return column.strip().lower()
+
+
+def _read_rows(
+    file: Path, columns: Sequence[str]
+) -> tuple[list[str], dict[int, list[str]]]:
+    """The header, which is the first line to name columns[0], and the rows by line."""
+    try:
+        with file.open(encoding="utf-8-sig", newline="") as stream:
+            lines = stream.readlines()
+        start, delimiter = _find_header(lines, _name(columns[0]))
+        reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+        header = [_name(cell) for cell in next(reader)]
+        rows = [(start + reader.line_num, [c.strip() for c in row]) for row in reader]
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text: save it as CSV UTF-8") from None
+    except (ValueError, csv.Error) as error:
+        raise InputError(f"{file}: {error}") from None
+    for column in [*columns, "split"]:
+        if header.count(_name(column)) > 1:
+            raise InputError(f"{file} has more than one column {column!r}")
+        if column in columns and _name(column) not in header:
+            raise InputError(f"{file} has no column {column!r}, only {header}")
+    return header, {line: cells for line, cells in rows if any(cells)}
+
+
+def _find_header(lines: Sequence[str], column: str) -> tuple[int, str]:
+    for number, line in enumerate(lines):
+        for delimiter in ",;\t|":
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            if column in map(_name, cells):
+                return number, delimiter
+    raise ValueError(f"no line is a header with the column {column!r}")

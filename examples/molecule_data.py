@@ -1,0 +1,58 @@
+"""Read a table of SMILES strings and targets with RDKit."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from graph_batches import Graph
+from graph_tables import Table, read_table
+from rdkit import Chem, rdBase
+
+MOST_CHARGE, MOST_HYDROGENS = 4, 4  # higher values share the last category
+ATOM_CATEGORIES = (119, 2 * MOST_CHARGE + 1, MOST_HYDROGENS + 1)
+BOND_CATEGORIES = 4  # single to quadruple
+
+_PARSER = Chem.SmilesParserParams()
+_PARSER.parseName = False  # or "C CO" would be methane, with the name CO
+
+
+def read_molecules(file: Path, target: str, seed: int) -> Table:
+    with rdBase.BlockLogs():  # read_table names the rows that fail
+        return read_table(file, ["smiles", target], parse_molecule, seed)
+
+
+def parse_molecule(smiles: str, target: str) -> Graph:
+    """Atoms by element, charge and hydrogens, and bonds by their order.
+
+    Aromatic rings get single and double bonds, so no feature gives a ring away.
+    A salt is one graph, of several components.
+    """
+    # RDKit drops other characters from the ends of a string, with no error.
+    molecule = Chem.MolFromSmiles(smiles, _PARSER) if smiles.isascii() else None
+    if molecule is None or not molecule.GetNumAtoms():
+        raise ValueError(f"RDKit cannot read the SMILES {smiles!r}")
+    Chem.Kekulize(molecule, clearAromaticFlags=True)
+    atoms = map(molecule.GetAtomWithIdx, range(molecule.GetNumAtoms()))
+    nodes = np.array(
+        [
+            (a.GetAtomicNum(), a.GetFormalCharge() + MOST_CHARGE, a.GetTotalNumHs())
+            for a in atoms
+        ]
+    )
+    orders = Chem.GetAdjacencyMatrix(molecule, useBO=True)
+    orders = np.maximum(orders, orders.T)  # a dative bond is listed one way only
+    return Graph(
+        nodes.clip(0, np.subtract(ATOM_CATEGORIES, 1)),
+        orders.clip(max=BOND_CATEGORIES).astype(np.int8),
+        [_number(target)],
+    )
+
+
+def _number(text: str) -> float:
+    try:
+        value = float(text.replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise ValueError(f"the target {text!r} is not a number such as -1234.5")
+    return value
