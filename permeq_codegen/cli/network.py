@@ -29,6 +29,12 @@ from .output import deliver, output_options
     is_flag=True,
     help="Give each block of a graph network a product, to tell more graphs apart.",
 )
+@click.option(
+    "--local",
+    is_flag=True,
+    help="Run a graph network's products along the edges: message passing at order 1, "
+    "a subgraph network at order 2.",
+)
 @tuned_option
 @native_option
 @runtime_option

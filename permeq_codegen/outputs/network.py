@@ -1,6 +1,7 @@
 """Whole networks over sets or graphs, composed from the parts of a few layers."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, Literal, get_args
 
 from ..errors import PermeqError
@@ -20,6 +21,7 @@ class NetworkSpec:
     data: Data
     order: int
     product: bool
+    local: bool
     tuned: bool
     native: bool
     runtime: str | None
@@ -31,7 +33,7 @@ class NetworkSpec:
     def arguments(self) -> list[str]:
         words = ["network", *["--data", self.data] * (self.data != "set")]
         words += ["--order", str(self.order)]
-        flags = "product", "tuned", "native"
+        flags = "product", "local", "tuned", "native"
         words += [f"--{flag}" for flag in flags if getattr(self, flag)]
         words += ["--runtime", self.runtime] if self.runtime else []
         if self.class_name != CLASS_NAMES[self.data]:
@@ -40,12 +42,27 @@ class NetworkSpec:
 
     def layers(self) -> dict[str, LayerSpec]:
         """Each kind of layer by its role, in the order in which they run."""
+        if self.local:
+            return self._local_layers()
         k, first = self.order, {}
         if self.data == "set" and k > 1:
             first["first"] = self._layer(k, k, "input")
         if self.data == "graph" and k != 2:
             first["lift"] = self._layer(2, k)
         return first | {"hidden": self._layer(k, k), "pool": self._layer(k, 0)}
+
+    def _local_layers(self) -> dict[str, LayerSpec]:
+        """Of the products' layer, the network takes only the ops and the Packing."""
+        spec = partial(layer_spec, native=self.native, line_length=self.line_length)
+        signature, ops = "edge[n,n] * node[n] -> node[n]", "edge[ab]*node[a]->node[b]"
+        if self.order == 1:
+            return {"products": spec(signature=signature, ops=ops, storage="sparse")}
+        signature = "edge[n,n] * node[n], pair[n,n] * edge[n,n] -> node[n], pair[n,n]"
+        ops += ", pair[ab]*edge[bc]->pair[ac]"
+        return {
+            "products": spec(signature=signature, ops=ops, storage="sparse"),
+            "linear": spec(signature="node[n], pair[n,n]", storage="packed"),
+        }
 
     def _layer(self, k1: int, k2: int, symmetric: str | None = None) -> LayerSpec:
         return layer_spec(
@@ -60,7 +77,7 @@ class NetworkSpec:
         )
 
     def body(self) -> str:
-        return _network_source(self)
+        return _local_source(self) if self.local else _network_source(self)
 
 
 def network_spec(
@@ -68,6 +85,7 @@ def network_spec(
     *,
     data: str = "set",
     product: bool = False,
+    local: bool = False,
     tuned: bool = False,
     native: bool = False,
     runtime: str | None = None,
@@ -79,6 +97,7 @@ def network_spec(
         kind,
         options.whole_number("order", order, 1, MAX_ORDERS[kind]),
         options.flag("product", product),
+        options.flag("local", local),
         options.flag("tuned", tuned),
         options.flag("native", native),
         options.module_name("runtime", runtime),
@@ -87,6 +106,12 @@ def network_spec(
         ),
         options.checked_line_length(line_length),
     )
+    if spec.local and kind != "graph":
+        raise PermeqError("--local follows a graph's edges: add --data graph")
+    if spec.local and spec.product:
+        raise PermeqError("--local has products of its own: leave --product out")
+    if spec.local and spec.order > 2:
+        raise PermeqError("--local is for --order 1 or 2: nodes, or pairs of nodes")
     if spec.product and kind != "graph":
         raise PermeqError("--product is a block of graph networks: add --data graph")
     if spec.product and spec.order < 2:
@@ -131,6 +156,33 @@ def _network_source(spec: NetworkSpec) -> str:
     schedules = [layer.schedule_source() for layer in layers.values()]
     body = "\n\n".join(
         [*classes, *library.public_classes(), *schedules, library.helpers()]
+    )
+    source = "\n".join([summary, library.imports(), body])
+    check_class_name(spec.class_name, source)
+    return format_python(source.replace(CLASS_SLOT, spec.class_name), spec.line_length)
+
+
+def _local_source(spec: NetworkSpec) -> str:
+    from ..backends.choice import torch_parts
+    from ..backends.python.library import Library
+    from ..backends.python.source import CLASS_SLOT, check_class_name, format_python
+    from ..backends.render import render
+    from ..backends.torch.packed import define_packing
+
+    library = Library(spec.line_length, spec.runtime)
+    layers = {role: torch_parts(each, library) for role, each in spec.layers().items()}
+    products, terms = layers["products"], layers["products"].selection.terms
+    define_packing([products])
+    slots = {"class_name": CLASS_SLOT, "use": library.use, "k": spec.order, **layers}
+    slots |= {"message": terms[0].function_name, "walk": terms[-1].function_name}
+    summary, classes = (
+        render(f"network/{name}.py.jinja", **slots)
+        for name in ("local_summary", "local")
+    )
+    functions = list(map(products.op_function, terms))
+    functions += [layers["linear"].schedule_source()] if "linear" in layers else []
+    body = "\n\n".join(
+        [classes, *library.public_classes(), *functions, library.helpers()]
     )
     source = "\n".join([summary, library.imports(), body])
     check_class_name(spec.class_name, source)

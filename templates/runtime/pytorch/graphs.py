@@ -58,6 +58,12 @@ def _mlp(channels: int) -> nn.Module:
     return nn.Sequential(first, nn.Tanh(), second)
 
 
+def _checked_level(level: str) -> str:
+    if level not in ("graph", "node", "edge"):
+        raise ValueError(f"level is graph, node or edge, not {level!r}")
+    return level
+
+
 def _graph_sizes(x: Tensor, batch: Tensor | None, batch_size: int | None) -> Tensor:
     """The number of nodes of each graph."""
     if batch is None:
