@@ -1,0 +1,144 @@
+"""The graph networks whose products run along the edges, and every network's levels."""
+
+from functools import cache
+
+import networkx
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from layers import assert_same, calls, needs_compiler, with_gradients
+from test_network_graphs import awkward_graphs, batched, graph
+
+from permeq_codegen import PermeqError, load_network
+
+each_order = pytest.mark.parametrize("order", [1, 2])
+LEVELS = ["graph", "node", "edge"]
+
+
+@cache
+def file(order, native=False):
+    return load_network(order, data="graph", local=True, native=native)
+
+
+def build(order, native=False, **settings):
+    """In eval mode, with every parameter mattering."""
+    torch.manual_seed(0)
+    net = file(order, native).GraphNetwork(3, 2, 4, 2, layers=2, **settings).double()
+    for parameter in net.parameters():
+        parameter.data.normal_(std=0.3)
+    return net.eval()
+
+
+@each_order
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("aggregation", ["sum", "mean"])
+def test_neither_the_batch_nor_the_numbering_matters(order, level, aggregation):
+    net, graphs = build(order, level=level, aggregation=aggregation), awkward_graphs()
+    together = net(*batched(graphs), len(graphs))
+    assert_same(together, torch.cat([net(*each) for each in graphs]))
+
+    x, edge_index, edge_attr = graphs[0]
+    nodes, columns = torch.tensor([2, 0, 3, 1]), torch.randperm(len(edge_attr))
+    moved = net(x[nodes], nodes.argsort()[edge_index[:, columns]], edge_attr[columns])
+    rows = {"graph": [0], "node": nodes, "edge": columns}[level]
+    assert_same(moved, net(x, edge_index, edge_attr)[rows])
+
+
+@each_order
+def test_repeated_edges_add_up_and_get_equal_rows(order):
+    net = build(order, level="edge")
+    x, edge_index, edge_attr = graph(3, [(0, 1), (1, 2), (0, 1)])
+    y = net(x, edge_index, edge_attr)
+    assert_same(y[0], y[2])
+    shift = torch.tensor([[1.0], [0], [-1]])  # which keeps the repeats' sum
+    assert_same(net(x, edge_index, edge_attr + shift), y)
+    assert not torch.allclose(net(x, edge_index[:, :2], edge_attr[:2]), y[:2])
+
+
+def test_order_1_passes_messages_along_the_edges_and_no_further():
+    x, edge_index, edge_attr = graph(5, [(0, 1), (1, 2), (2, 3), (4, 0)])
+    net = build(1, level="node")
+    changed = x + torch.eye(5)[0, :, None]
+    moved = net(changed, edge_index, edge_attr) != net(x, edge_index, edge_attr)
+    assert moved.any(1).tolist() == [True, True, True, False, False]
+
+
+@each_order
+def test_only_order_2_tells_two_triangles_from_a_hexagon(order):
+    net, outputs = build(order), []
+    for cycles in [range(6)], [range(3), range(3, 6)]:
+        edges = [(c[i - 1], c[i]) for c in cycles for i in range(len(c))]
+        both_ways = torch.tensor(edges + [edge[::-1] for edge in edges]).T
+        outputs.append(
+            net(torch.ones(6, 3).double(), both_ways, torch.ones(12, 2).double())
+        )
+    assert torch.allclose(*outputs, rtol=1e-9) == (order == 1)
+
+
+@settings(max_examples=25)
+@given(st.integers(1, 14), st.integers(0, 2**16))
+def test_it_finds_the_distances(n, seed):
+    digraph = networkx.gnm_random_graph(n, n // 2, seed, directed=True)
+    networkx.add_path(digraph, range(n - 2))
+    x, edge_index, edge_attr = graph(n, list(digraph.edges))
+    found = build(2)._read(x, edge_index, edge_attr, None, None).distances
+    expected = torch.tensor(networkx.floyd_warshall_numpy(digraph)).clamp(max=8)
+    assert_same(found, torch.eye(9).double()[expected.long().flatten()])
+
+
+@needs_compiler
+@each_order
+def test_the_native_network_runs_its_kernels_and_agrees(order):
+    x, *rest = batched(awkward_graphs())
+    plain, native = build(order).train(), build(order, native=True).train()
+    with calls() as ran:
+        actual = with_gradients(native, lambda x: native(x, *rest), x)
+    assert ran["_contract_by_kernels"] and not ran["_contract_plainly"]
+    assert not ran["_schedule"]
+    assert_same(actual, with_gradients(plain, lambda x: plain(x, *rest), x))
+
+
+@each_order
+@pytest.mark.parametrize("level", LEVELS)
+def test_every_parameter_trains_and_autocast_works(order, level):
+    net = build(order, level=level).float().train()
+    x, edge_index, edge_attr, batch = batched(awkward_graphs())
+    with torch.autocast("cpu"):
+        y = net(x.float(), edge_index, edge_attr.float(), batch)
+    y.float().square().sum().backward()
+    assert all(p.grad is not None and p.grad.isfinite().all() for p in net.parameters())
+
+
+@each_order
+def test_it_compiles_over_changing_batches(order):
+    net, graphs = build(order), awkward_graphs()
+    compiled = torch.compile(net, backend="aot_eager", dynamic=True)
+    for chosen in graphs[:3], graphs:
+        assert_same(compiled(*batched(chosen)), net(*batched(chosen)))
+
+
+@pytest.mark.parametrize(
+    "order, options, reason",
+    [
+        (2, {"data": "set"}, "add --data graph"),
+        (2, {"data": "graph", "product": True}, "leave --product out"),
+        (3, {"data": "graph"}, "--order 1 or 2"),
+        (2, {"data": "graph", "tuned": True}, "--tuned is for dense"),
+    ],
+)
+def test_refusals(order, options, reason):
+    with pytest.raises(PermeqError, match=reason):
+        load_network(order, local=True, **options)
+
+
+@pytest.mark.parametrize(
+    "setting, reason",
+    [
+        ({"level": "cell"}, "level is graph"),
+        ({"aggregation": "max"}, "cannot use 'max'"),
+    ],
+)
+def test_bad_settings_are_named(setting, reason):
+    with pytest.raises(ValueError, match=reason):
+        build(1, **setting)
