@@ -129,10 +129,11 @@ class Definition:
     def _pooled(self, term: Term, batch: Batch, aggregation: str) -> Tensor:
         """The sum or maximum of the cells that exist; if sparse, also their mean."""
         if factors := term.pair.source.factors:
-            stored = [batch.reads[factor][..., None] for factor in factors]
-            x = [batch.x[f] * cells for f, cells in zip(factors, stored, strict=True)]
+            marks = [batch.reads[factor][..., None] for factor in factors]
+            zeroed = [batch.x[f] * m for f, m in zip(factors, marks, strict=True)]
             is_mean = aggregation == "mean" and self.sparse
-            return _einsum(term, x) / (_einsum(term, stored).clamp(1) if is_mean else 1)
+            count = _einsum(term, marks).clamp(1) if is_mean else 1
+            return _einsum(term, zeroed) / count
         reads, pooled, _ = self._axes(term, batch)
         read, written = _listing(reads, pooled, self.distinct)
         x, stored = batch.x[term.pair.source], batch.reads[term.pair.source]

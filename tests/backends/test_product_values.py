@@ -85,6 +85,8 @@ def build(options, turn):
         factors = signature.products[0].factors
         channels[factors[turn // 2 % len(factors)].name] = 1
     chosen = SETTINGS[turn % (3 if signature.sets else 2)]
+    if "reference_n" in chosen:
+        chosen = chosen | {"reference_n": {s: SIZES[s] - 0.5 for s in signature.sets}}
     return make_for(channels=(channels, 3), settings=chosen, **options), signature.sets
 
 
