@@ -91,7 +91,7 @@ def _checks(
         if not (promised and promised.backend == "jax"):
             yield "reference", partial(check_definition, first)
         yield "fast path", partial(check_fast_path, first)
-    if native := [s for s in layers or [first] if hasattr(s.cls, "uses_native")]:
+    if native := [s for s in layers or [first] if s.has_kernels]:
         yield "kernels", lambda: [*map(check_kernels, native)][0]
     yield "masks", partial(check_masks, first)
     yield "equivariance", partial(check_equivariance, first)

@@ -15,7 +15,7 @@ from .trial import Trial
 
 # Values for a file's switches that send a small input down each of its other paths.
 _NOT_SMALL = {"_SMALL_CELLS": 0, "_SPARSE_TERMS": 0, "_BITWISE_FROM": 0}
-_IN_PIECES = {"_PIECE": 20, "_LONGEST_BAG": 4}
+_IN_PIECES = {"_PIECE": 20, "_LONGEST_BAG": 4, "_CHUNK": 4}
 _PATHS: dict[str, dict[str, Any]] = {
     "large inputs": _NOT_SMALL | _IN_PIECES,
     "wide inputs": _NOT_SMALL | {"_FOURIER_FROM": 0, "_FOURIER_WIDTH": 0},
@@ -115,17 +115,18 @@ def check_kernels(subject: Subject) -> str:
             torch.autograd.backward(
                 [y.sum() for y in trial.run(trial.inputs()).values()]
             )
-        if any(name.endswith("_schedule") for name in names):
+        fused = not any(name.endswith("_schedule") for name in names)
+        if not (fused or "_ProductKernels.run" in names):  # a schedule calls these
             raise Failure(f"uses_native is True, but the PyTorch path ran ({case})")
     return "the C++ kernels ran, forward and backward, in float64 and float32"
 
 
 @contextmanager
 def _calls() -> Iterator[set[str]]:
-    """The names of the Python functions that run."""
+    """The qualified names of the Python functions that run."""
     names: set[str] = set()
     before = sys.getprofile()
-    sys.setprofile(lambda frame, event, value: names.add(frame.f_code.co_name))
+    sys.setprofile(lambda frame, event, value: names.add(frame.f_code.co_qualname))
     try:
         yield names
     finally:

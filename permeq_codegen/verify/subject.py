@@ -58,6 +58,13 @@ class Subject:
         known = self.definition.shapes(SMALLEST)
         return [name for name in self.build(SMALLEST).state_dict() if name not in known]
 
+    @property
+    def has_kernels(self) -> bool:
+        """In sparse storage only products have them."""
+        products = any(pair.source.factors for pair in self.definition.ops)
+        sparse = self.definition.sparse
+        return hasattr(self.cls, "uses_native") and (products or not sparse)
+
     def settings(self, case: Case) -> dict[str, Any]:
         found = {"aggregation": case.aggregation}
         if references := case.references(self.definition.signature):

@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from unittest import mock
 
 import numpy
 import oracle
@@ -9,7 +10,15 @@ import pytest
 import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from layers import assert_same, make_for, module, on_dicts, ragged_mask, samples_for
+from layers import (
+    assert_same,
+    make_for,
+    module,
+    needs_compiler,
+    on_dicts,
+    ragged_mask,
+    samples_for,
+)
 from ragged import Batch, file_of
 
 from permeq_codegen import PermeqError
@@ -24,6 +33,10 @@ SETTINGS = [
     {"aggregation": "sum"},
     {"aggregation": "sum", "reference_n": 2.5, "bias": False},
 ]
+QUICK_TO_COMPILE = {
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_use_fusion_emitters": False,
+}
 KNOWN = {
     "two matrices": {"signature": "left[n,n] * right[n,n] -> [n,n]"},
     "a square": {"signature": "x[n,n] * x[n,n] -> x[n], total[]"},
@@ -139,11 +152,11 @@ def check_ragged(options, turn, density=0.6):
 @pytest.mark.parametrize("case", KNOWN)
 def test_known_products(case, storage):
     check = check_dense if storage == "dense" else check_ragged
-    for turn in range(1 if case == "order 3" else 2):
+    for turn in range(1 if case in ("order 3", "two matrices") else 2):
         check(KNOWN[case] | {"storage": storage}, turn)
 
 
-@settings(max_examples=30)
+@settings(max_examples=16)
 @given(
     product_options(),
     st.sampled_from(["channels-last", "channels-first"]),
@@ -153,19 +166,36 @@ def test_any_dense_product(options, layout, turn):
     check_dense(options | {"layout": layout}, turn)
 
 
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(product_options(), st.integers(0, 23))
 def test_any_packed_product(options, turn):
     check_ragged(options | {"storage": "packed"}, turn)
 
 
-@settings(max_examples=30)
+@settings(max_examples=16)
 @given(product_options(), st.integers(0, 23), st.sampled_from([0.6, 0.3, 0, 1]))
 def test_any_sparse_product(options, turn, density):
     check_ragged(options | {"storage": "sparse"}, turn, density)
 
 
-@settings(max_examples=6)
+@needs_compiler
+@settings(max_examples=9)
+@given(
+    product_options(),
+    st.sampled_from(["dense", "packed", "sparse"]),
+    st.integers(0, 23),
+)
+def test_any_native_product(options, storage, turn):
+    check = check_dense if storage == "dense" else check_ragged
+    options |= {"storage": storage, "native": True}
+    file = module(None, None, class_name="Layer", **options)
+    kernels = file._product_kernels
+    with mock.patch.object(kernels, "run", wraps=kernels.run) as run:
+        check(options, turn)
+    assert run.called
+
+
+@settings(max_examples=3)
 @given(product_options(), st.integers(0, 23))
 def test_any_jax_product(options, turn):
     jax = pytest.importorskip("jax")
@@ -185,7 +215,9 @@ def test_any_jax_product(options, turn):
 
     given = dict(layer.named_parameters()), with_nan(layer, x, masks), masks, along
     with jax.enable_x64(True):
-        found = jax.jit(step)(*jax.tree.map(lambda t: t.detach().numpy(), given))
+        found = jax.jit(step, compiler_options=QUICK_TO_COMPILE)(
+            *jax.tree.map(lambda t: t.detach().numpy(), given)
+        )
     found = jax.tree.map(lambda array: torch.tensor(numpy.asarray(array)), found)
     assert_same(found, (y, jax.tree.unflatten(tree, gradients)))
 

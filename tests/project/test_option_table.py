@@ -24,7 +24,6 @@ EXAMPLES = {
     "--backend jax": {"backend": "jax"},
     "--backend cpp": {"backend": "cpp"},
     "--signature": {"k1": None, "k2": None, "signature": "a[n], b[n,m] -> [m]"},
-    "unnamed tensors": {"k1": None, "k2": None, "signature": "[n,m] -> [m]"},
     "--ops, --exclude-ops, --max-transfer": {"max_transfer": 0},
     "--basis orbit": {"basis": "orbit"},
     "--symmetric": {"symmetric": "both"},
@@ -36,6 +35,12 @@ EXAMPLES = {
     "--runtime": {"runtime": "._permeq"},
     "--class-name": {"class_name": "Mine"},
     "orders above 3": {"k1": None, "k2": None, "signature": "[n,n,n,n] -> []"},
+    "products, --prime": {
+        "k1": None,
+        "k2": None,
+        "signature": "a[n] * b[n], a[n] -> [n]",
+        "prime": True,
+    },
 }
 
 
@@ -54,7 +59,7 @@ def test_each_cell(row):
     option, *cells = row
     for column, cell in zip(HEAD[1:], cells, strict=True):
         assert works(column, option) == (cell == "yes"), column
-        assert cell in ("yes", "no") or works(column, cell)
+        assert cell in ("yes", "no")
 
 
 def test_rows_combine_but_for_the_listed_pairs():

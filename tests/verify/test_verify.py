@@ -50,7 +50,7 @@ def failures(result):
 
 def with_forward(text, body, condition="True"):
     """`text`, with `body` run on its first class's result y where `condition` holds."""
-    name = re.search(r"^class (\w+)", text, re.MULTILINE)[1]
+    name = re.search(r"^class ([A-Z]\w*)", text, re.MULTILINE)[1]
     return text + (
         f"\ndef forward(self, x, *, original={name}.forward, **given):\n"
         "    y = original(self, x, **given)\n"
@@ -141,6 +141,54 @@ def test_other_options_pass(verify, orders, options, report):
     result = verify(source(*orders, **options))
     assert result.exit_code == 0, result.output
     assert re.search(report, result.output)
+
+
+MATRICES = {"signature": "left[n,n] * right[n,n] -> [n,n]", "prime": True}
+MESSAGES = {"signature": "node[n], edge[n,n] * node[n] -> node[n]", "prime": True}
+HUGE = {
+    "signature": "x[n,n,n,n] * x[n,n,n,n] * x[n,n,n,n] * x[n,n,n,n] -> [n]",
+    "ops": "x[abcd]*x[efgh]*x[ijkl]*x[mnop]->[q], x[abcd]*x[defg]*x[ghij]*x[jkla]->[b]",
+}
+
+
+@pytest.mark.parametrize(
+    ("options", "report"),
+    [
+        (MATRICES | {"storage": "packed"}, "2 of 203 ops, of rank 2"),
+        (MESSAGES | {"storage": "sparse", "factorized": True}, "3 of 17 ops"),
+        ({"signature": "x[n,n] * x[n,n] -> []"} | FIRST, "all 11 ops, of rank 11"),
+        ({"signature": "g[] * x[n] -> [m]", "backend": "jax"}, "all 1 ops"),
+        (HUGE, "definition at n = 5"),
+    ],
+)
+def test_products_pass(verify, options, report):
+    result = verify(source(**options))
+    assert result.exit_code == 0 and report in result.output, result.output
+
+
+def test_a_wrong_contraction(verify):
+    head, name, body = source(**MATRICES).partition("def _schedule(")
+    failed = failures(verify(head + name + mutated(body, "ab,bc->ac", "ab,cb->ac")))
+    blamed = "in left[ab]*right[bc]->[ac] (weight_left_times_right_to_y[1]) ("
+    assert failed.keys() == {"fast path"} and blamed in failed["fast path"]
+
+
+def test_a_fault_that_needs_a_factor_with_one_channel(verify):
+    text = with_forward(source(**MATRICES), "-y", "x['right'].shape[-1] == 1")
+    assert "narrow_factor=True" in failures(verify(text))["fast path"]
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="no C++ compiler")
+def test_the_kernels_of_a_sparse_layer_are_its_products(verify, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("CXX", "c++ -O0")
+    text = source(**MESSAGES, storage="sparse", native=True)
+    result = verify(text)
+    assert result.exit_code == 0 and "the C++ kernels ran" in result.output
+    bypassed = text + "_contract_rows_natively = _contract_rows\n"
+    assert failures(verify(bypassed)).keys() == {"kernels"}
+    result = verify(source(1, 0, storage="sparse", native=True))
+    assert result.exit_code == 0 and " kernels " not in result.output
 
 
 def test_a_file_of_the_last_release(verify):
