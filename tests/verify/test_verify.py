@@ -337,7 +337,8 @@ def test_each_index_set_is_permuted_on_its_own(verify):
         ("graph_network_2", "y + x[0, 0]", "equivariance"),
     ],
 )
-def test_faults_in_other_storages_and_in_networks(verify, name, body, check):
+def test_faults_in_other_storages_and_in_networks(verify, tmp_path, name, body, check):
+    shutil.copy(ROOT / "generated" / "_permeq.py", tmp_path)  # which some import
     assert "Error" not in failures(verify(with_forward(committed(name), body)))[check]
 
 
