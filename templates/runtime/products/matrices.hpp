@@ -80,15 +80,20 @@ struct Side {
     terms.count = range.count();
     for (Index t = 0; t < terms.count; t++)
       terms.from[t] = summed.at(range.first + t)[factor], terms.to[t] = t * tile;
-    const bool shared = x.channels == 1;
     const bool terms_inside = summed.strides[0][factor] == x.channels;  // as x lies
-    const Steps &outer = terms_inside ? cells : terms;
-    const Steps &inner = terms_inside ? terms : cells;
-    for (Index i = 0; i < outer.count; i++) {
+    const Steps& outer = terms_inside ? cells : terms;
+    const Steps& inner = terms_inside ? terms : cells;
+    for (Index i = 0, count = inner.count; i < outer.count; i++) {
       const Real* from = x.data + origin + outer.from[i];
       Vector* to = panel + outer.to[i];
-      for (Index j = 0; j < inner.count; j++)
-        to[inner.to[j]] = vector_of(from + inner.from[j], channel, shared);
+      // The shorter these loops are, the more of their loads wait for memory at once.
+      if (x.channels == 1)
+        for (Index j = 0; j < count; j++)
+          to[inner.to[j]] = from[inner.from[j]] - Vector{};
+      else
+#pragma GCC unroll 4
+        for (Index j = 0; j < count; j++)
+          to[inner.to[j]] = load<kWidth>(from + channel + inner.from[j]);
     }
   }
 };
@@ -126,11 +131,11 @@ inline void multiply_matrices(const Contraction& c, const Sample& s, Offsets ori
   const Index longest = std::min(kBlock, kPanelVectors / widest);
   const Index step = even_step(s.summed.count, longest);
   const Index vectors = c.vectors(), blocks = s.outer.count * down * across;
-  for (int f : {1, 2}) {  // memory delivers whole rows faster than a vector of each
-    const Index bytes = s.cells[f] * c.operands[f].channels * Index(sizeof(Real));
-    const char* data = reinterpret_cast<char*>(c.operands[f].data + origin[f]);
-    if (parts == 1 && vectors > 1 && bytes <= kCachedBytes)
-      for (Index i = 0; i < bytes; i += 64) __builtin_prefetch(data + i, 0, 2);
+  for (int f : {1, 2}) {  // into the cache: whole rows come faster than parts of them
+    const Index values = s.cells[f] * c.operands[f].channels;
+    const volatile Real* data = c.operands[f].data + origin[f];
+    if (parts == 1 && vectors > 1 && values <= kPanelVectors * kLanes)
+      for (Index i = 0; i < values; i += 64 / sizeof(Real)) (void)+data[i];
   }
   for (auto [item, last] = Range{0, blocks * vectors}.part(part, parts); item < last;) {
     const Index block = item / vectors;
