@@ -76,6 +76,20 @@ class NetworkSpec:
             line_length=self.line_length,
         )
 
+    def product_layer(self) -> LayerSpec:
+        """Its one op has k factors, the p-th with the summed index in place p."""
+        cell, axes = "ijk"[: self.order], ",".join("n" * self.order)
+        factors = {f"m{p}": cell.replace(index, "l") for p, index in enumerate(cell, 1)}
+        signature = " * ".join(f"{name}[{axes}]" for name in factors) + f" -> [{axes}]"
+        op = "*".join(f"{name}[{at}]" for name, at in factors.items()) + f"->[{cell}]"
+        return layer_spec(
+            signature=signature,
+            ops=op,
+            storage="packed",
+            native=self.native,
+            line_length=self.line_length,
+        )
+
     def body(self) -> str:
         return _local_source(self) if self.local else _network_source(self)
 
@@ -149,6 +163,10 @@ def _network_source(spec: NetworkSpec) -> str:
         "lift": None,
         **layers,
     }
+    if spec.product:
+        parts = torch_parts(spec.product_layer(), library)
+        [term] = parts.selection.terms
+        slots |= {"product": term, "product_function": parts.op_function(term)}
     summary, *classes = (
         render(f"network/{name}.py.jinja", **slots)
         for name in (f"{spec.data}_summary", spec.data, "layers")

@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 import torch
 from contractions import Case, derivatives, equations, random_case
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from native_checks import own_cache, threads  # noqa: F401
 from torch.testing import assert_close
@@ -20,7 +20,7 @@ from torch.utils.checkpoint import checkpoint
 
 from benchmarks.measure import peak_bytes
 from templates.runtime.packing.cells import _Cells
-from templates.runtime.products import many, native, packed
+from templates.runtime.products import layer, many, native
 from templates.runtime.products.kernels import _product_kernels, _runs_kernels
 
 ORDER_3 = "abc,dac,dba->dbc"
@@ -129,8 +129,9 @@ def test_sanitizers(tmp_path):
 def test_counts_of_matches(equation, seed):
     case = random_case(equation, seed, "sparse")
     cells = _Cells(case.packing, case.kind)
+    assume(set(case.equation.partition("->")[0]) - set(case.terms[-1]) - {","})
     expected = case.expected(*(torch.ones(len(x), 1) for x in case.factors))
-    assert_close(packed._count_matches(equation, cells, case.names), expected.long())
+    assert_close(layer._count_matches(equation, cells, case.names), expected.long())
 
 
 @both_ways

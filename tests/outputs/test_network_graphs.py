@@ -2,6 +2,7 @@
 
 from functools import cache, partial
 from itertools import product
+from unittest import mock
 
 import oracle
 import pytest
@@ -12,6 +13,7 @@ from layers import assert_same, needs_compiler, with_gradients
 from torch import func, nn
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
+from benchmarks.measure import peak_bytes
 from permeq_codegen import load_network
 
 KINDS = [(1, False), (2, False), (2, True), (3, True)]
@@ -206,6 +208,41 @@ def test_the_native_network_runs_its_kernels_and_agrees():
     expected = with_gradients(plain, lambda x: plain(x, *rest), x)
     assert_same(with_gradients(native, lambda x: native(x, *rest), x), expected)
     assert ran == [True] * 4
+
+
+@needs_compiler
+@pytest.mark.parametrize("order", [2, 3])
+def test_the_native_product_runs_its_kernels_and_agrees(order):
+    plain, native = (
+        build(order, True, each).blocks[0].product for each in (False, True)
+    )
+    native.load_state_dict(plain.state_dict())
+    file, x = native.forward.__globals__, torch.randn(3**order + 5**order, 4).double()
+    packing, kernels = file["Packing"]([3, 0, 5]), file["_product_kernels"]
+    with mock.patch.object(kernels, "run", wraps=kernels.run) as run:
+        found = with_gradients(native, lambda x: native(x, packing), x)
+    assert run.call_count == 1 + order
+    assert_same(found, with_gradients(plain, lambda x: plain(x, packing), x))
+
+
+def test_the_order_3_product_takes_the_memory_of_its_input():
+    product, ratios = build(3).blocks[0].product, []
+    for n in 10, 30:
+        x = torch.randn(n**3, 4, dtype=torch.float64, requires_grad=True)
+        run = partial(product, x, product.forward.__globals__["Packing"]([n]))
+        run()  # makes the indices
+        peak = peak_bytes(lambda run=run: run().sum().backward(), "cpu")
+        ratios.append(peak / x.nbytes)
+    assert ratios[1] < 1.1 * ratios[0]
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("order", [2, 3])
+def test_a_trace_serves_other_graphs(order):
+    net, graphs = build(order), awkward_graphs()
+    traced = torch.jit.trace(net, batched([graphs[2], graph(2, [(0, 1)])]))
+    for others in graphs, graphs[::-1], [graph(6, [(5, 0)])]:
+        assert_same(traced(*batched(others)), net(*batched(others)))
 
 
 @pytest.mark.parametrize("order, multiplies", [(1, False), (3, True)])

@@ -30,7 +30,7 @@ def _padding(contraction: _Contraction, host: list[list[int]] | None) -> _Paddin
         longest = torch.nn.functional.pad(sizes, (0, 1), value=2).amax(1, keepdim=True)
         groups.append([sizes.shape[1], *[_number(n) for n in longest[:, 0].unbind()]])
         for n in groups[0][1:]:
-            _assert(n >= 2)
+            _assert(n >= 2, "the padding is narrower than 2")
         extents = longest.expand_as(sizes)
         order = torch.arange(sizes.shape[1], device=sizes.device)
     else:

@@ -35,21 +35,6 @@ def _contract_rows(
     return _with_wide_sums(contract, _terms(equation), factors, divisor)
 
 
-def _count_matches(equation: str, cells: _Cells, names: Sequence[str]) -> Tensor:
-    """[result rows, 1]: how many combinations of stored cells each row sums."""
-    spaces, indices = [cells.space(name) for name in names], cells.indices
-
-    def count() -> Tensor:
-        ones = [torch.ones(s.rows, device=indices.device) for s in spaces[:-1]]
-        pairs = zip(ones, spaces, strict=False)
-        covers = [(x if s.covers is None else s.covers)[:, None] for x, s in pairs]
-        floats = [x.float() for x in covers]
-        return _contract_rows(equation, cells, names, *floats).long()
-
-    key = "matches", equation, *[space.key for space in spaces]
-    return indices.cached(key, count, sorts=not all(s.complete for s in spaces))
-
-
 def _spaces_of(
     cells: _Cells, names: Sequence[str], factors: Sequence[Tensor]
 ) -> list[_Space]:
@@ -67,10 +52,7 @@ def _contract_spaces(
     for term, space, width in zip(terms, spaces, channels, strict=True):
         has_all = len(term) == len(_alphabet(terms)) and width == channels[-1]
         if has_all and space.complete == complete:  # its cells are the tuples
-            *gathers, scatter = (
-                _Map(space, other, tuple([term.index(letter) for letter in letters]))
-                for letters, other in zip(terms, spaces, strict=True)
-            )
+            *gathers, scatter = _maps_from(term, space, terms, spaces)
             parts = [along.gather(x) for along, x in zip(gathers, factors, strict=True)]
             return scatter.scatter(functools.reduce(torch.mul, parts))
     contraction = _contraction_in(spaces, terms, factors)
@@ -83,6 +65,14 @@ def _contract_spaces(
     key = "padding", *terms, *sets
     padding = indices.cached(key, lambda: _padding(contraction, host))
     return _in_groups(contraction, factors, padding)
+
+
+def _maps_from(
+    term: str, space: _Space, terms: Sequence[str], spaces: Sequence[_Space]
+) -> list[_Map]:
+    """From the tensor that has every letter, to each tensor."""
+    axes = [tuple([term.index(letter) for letter in letters]) for letters in terms]
+    return [_Map(space, *target) for target in zip(spaces, axes, strict=True)]
 
 
 def _letter_sets(terms: Sequence[str], spaces: Sequence[_Space]) -> list[str]:

@@ -73,6 +73,13 @@ def _candidates(
     return keys % entities, start, end
 
 
+def _tuples(terms: Sequence[str], spaces: Sequence[_Space]) -> Tensor:
+    key = "tuples", *terms, *[space.key for space in spaces]
+    return spaces[0].indices.cached(
+        key, lambda: _matching_tuples(terms, spaces), sorts=True
+    )
+
+
 def _sorted_tuples(
     terms: Sequence[str], spaces: Sequence[_Space], target: int
 ) -> list[Tensor]:
@@ -80,13 +87,12 @@ def _sorted_tuples(
     indices, key = spaces[0].indices, (*terms, *[space.key for space in spaces])
 
     def make() -> list[Tensor]:
-        listing = functools.partial(_matching_tuples, terms, spaces)
-        tuples = indices.cached(("tuples", key), listing, sorts=True)
+        tuples = _tuples(terms, spaces)
         starts = _tally(tuples[target] + 1, spaces[target].rows + 1).cumsum(0)
         order = tuples[target].int().argsort(stable=True)
         return [torch.stack([row.index_select(0, order) for row in tuples]), starts]
 
-    found: list[Tensor] = indices.cached(("tuples", key, target), make, sorts=True)
+    found: list[Tensor] = indices.cached(("sorted", key, target), make, sorts=True)
     return found
 
 

@@ -67,7 +67,7 @@ def _checked_level(level: str) -> str:
 def _graph_sizes(x: Tensor, batch: Tensor | None, batch_size: int | None) -> Tensor:
     """The number of nodes of each graph."""
     if batch is None:
-        batch = torch.zeros(len(x), dtype=torch.long, device=x.device)
+        batch = torch.zeros(x.shape[0], dtype=torch.long, device=x.device)
         batch_size = 1 if batch_size is None else batch_size
     batch = _as_indices("batch", batch)
     if batch.shape != (len(x),):
@@ -101,7 +101,7 @@ def _merge_repeats(rows: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
     """Each of `rows` once, with the mean of its features."""
     rows, group, counts = torch.unique(rows, return_inverse=True, return_counts=True)
     wide = features.to(torch.promote_types(features.dtype, torch.float32))
-    totals = wide.new_zeros(len(rows), wide.shape[1]).index_add(0, group, wide)
+    totals = wide.new_zeros(rows.shape[0], wide.shape[1]).index_add(0, group, wide)
     return rows, (totals / counts.unsqueeze(1)).to(features.dtype)
 
 

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Sequence
 
 from ....core import Signature, TensorSpec, letters
+from ....program.products import contraction
 from ....program.spaces import Derived, Listed, Map, Space
 from ....program.steps import Step, Update
 from ....program.storage import maps_in, space_of
 from ...python.tables import literal
 from ...render import render
+from ...updates import equation
 from ..parts import LayerParts
 
 
@@ -26,6 +28,14 @@ def define_packing(layers: Sequence[LayerParts]) -> str:
         for each in maps_in(layer.program)
         if each.source.name or each.target.name
     )
+    contractions = {
+        (equation(update), *names): (equation(update), names, layer.spec.native)
+        for layer in layers
+        for step in layer.program.statements
+        if (update := contraction(step))
+        for names in [space_names(step, update)]
+        if any(name[0] != "[" for name in names)
+    }
     source = render(
         "packed/packing.py.jinja",
         layer=layers[0],
@@ -36,6 +46,7 @@ def define_packing(layers: Sequence[LayerParts]) -> str:
         inputs=_listed(signature.inputs),
         outputs=_listed(signature.outputs),
         sorted_maps=list(dict.fromkeys(sorted_maps)),
+        contractions=contractions.values(),
     )
     library.use("pytorch.released.__getattr__")
     return library.define("Packing", source.strip())
