@@ -11,7 +11,7 @@ INDEX = (GENERATED / "README.md").read_text(encoding="utf-8")
 
 
 def test_the_index_links_to_every_file_and_to_no_missing_one():
-    links = set(re.findall(r"\]\((.*?)\)", INDEX))
+    links = set(re.findall(r"\]\(([^#)]*)", INDEX))
     files = {path.name for path in GENERATED.glob("*.*")} - {"README.md"}
     assert {link for link in links if "/" not in link} == files
     assert [link for link in links if not (GENERATED / link).exists()] == []
