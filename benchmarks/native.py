@@ -6,6 +6,8 @@ import math
 import os
 import runpy
 import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -19,7 +21,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from permeq_codegen import generate, load
-from permeq_codegen.core.irreps import irreps
+from permeq_codegen.backends.native.groups import irreps
 from permeq_codegen.program.blocks import blocks
 from permeq_codegen.program.lower import lower
 from permeq_codegen.spec.layer import layer_spec
@@ -52,6 +54,38 @@ using Fork = void (*)(void (*)(void*), void*, unsigned, unsigned);
   fork(spin, data, threads, 0);
   return 1000000 * 12 * kLanes;
 }}"""
+
+_FIRST_STEP = """
+import os, time, torch
+from permeq_codegen import generate, load
+from permeq_codegen.api import import_source
+from permeq_codegen.cli import main
+from click.testing import CliRunner
+def network(options):
+    text = CliRunner().invoke(main, f"network --native {{options}}".split()).stdout
+    return import_source(text)
+{}
+began, before = time.perf_counter(), sum(os.times()[2:4])
+step().sum().backward()
+print(f"{{time.perf_counter() - began:.1f}} {{sum(os.times()[2:4]) - before:.1f}}")
+"""
+_MODELS = {
+    "ten 2→2 layers": """
+Layer, widths = load(2, 2, native=True).PermEq2to2, range(16, 97, 8)
+model = torch.nn.Sequential(*map(Layer, widths, widths[1:]))
+step = lambda: model(torch.randn(2, 5, 5, 16))""",
+    "three molecule layers": """
+Layer = load(signature="node[n], edge[n,n], graph[]", native=True).PermEqLayer
+widths = [(9, 4, 1), (64, 32, 16), (96, 48, 24), (32, 8, 8)]
+widths = [dict(zip(["node", "edge", "graph"], each)) for each in widths]
+model = torch.nn.Sequential(*map(Layer, widths, widths[1:]))
+x = dict(node=torch.randn(5, 9), edge=torch.randn(5, 5, 4), graph=torch.randn(1))
+step = lambda: model(x)["graph"]""",
+    "GraphNetwork, order 3": """
+model = network("--data graph --order 3").GraphNetwork(9, 4, 32, 1)
+edges = torch.tensor([[0, 1], [1, 2]])
+step = lambda: model(torch.randn(3, 9), edges, torch.randn(2, 4))""",
+}
 
 
 def _library(source: str) -> ctypes.CDLL:
@@ -93,7 +127,7 @@ def least_work(case: Case) -> tuple[float, float]:
 
     matrix, multiplies, weights = case.in_channels * case.out_channels, 0.0, 0
     for block in blocks(schedule):
-        dimensions = [len(swaps[0]) for swaps in irreps(block.degree) if swaps] or [1]
+        dimensions = [len(irrep[0]) for irrep in irreps(block.degree)]
         each = matrix * len(block.operands) * len(block.results)
         images = math.factorial(block.degree)
         multiplies += cells(block.sets) * each * sum(d**3 for d in dimensions) / images
@@ -168,6 +202,17 @@ def start(names: list[str], *_: object) -> Iterator[Row]:
         yield row
 
 
+def first_step(*_: object) -> Iterator[Row]:
+    """Whole models with an empty cache. PYTHONPATH may name another checkout."""
+    for name, setup in _MODELS.items():
+        with tempfile.TemporaryDirectory() as folder:
+            script, home = _FIRST_STEP.format(setup), {"XDG_CACHE_HOME": folder}
+            command = [sys.executable, "-P", "-c", script]
+            output = subprocess.check_output(command, env=os.environ | home, text=True)
+        wall, compiler = output.split()
+        yield {"model": name, "first step, s": wall, "compiler's CPU time, s": compiler}
+
+
 def memory(names: list[str], *_: object) -> Iterator[Row]:
     """A step's peak, scratch memory included, over x, y and their gradients."""
     for name in names or ["jets2", "graph2"]:
@@ -232,7 +277,13 @@ def header(names: list[str], seconds: float, *_: object) -> Iterator[Row]:
 
 
 def main() -> None:
-    parts: list[Callable[..., Iterator[Row]]] = [speed, start, memory, header]
+    parts: list[Callable[..., Iterator[Row]]] = [
+        speed,
+        start,
+        first_step,
+        memory,
+        header,
+    ]
     by_name = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser("python -m benchmarks.native", description=__doc__)
     parser.add_argument("parts", nargs="+", choices=by_name)

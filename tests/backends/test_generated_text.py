@@ -121,10 +121,13 @@ def test_line_length(width):
 def test_a_file_holds_only_what_it_needs():
     assert "_diagonal" not in generate(1, 1)
     assert "autograd.Function" not in generate(2, 2)
-    assert "_swap_irreps" not in generate(2, 2, tuned=True, symmetric="input")
     small = generate(2, 2, tuned=True, ops="ab->ba")
-    assert "_mix_paired" not in small
-    assert "_young_irreps" not in generate(2, 2, tuned=True)
+    assert "_mix_paired" not in small and "_irreps" not in small
+    for options in {"native": True}, {"backend": "cpp"}:
+        pooling, whole = generate(2, 0, **options), generate(2, 2, **options)
+        for word in "Fourier", "list_sorted_cells", "when(":
+            assert word not in pooling and word in whole
+        assert "skip_left_out" not in whole and "struct Growth" not in whole
     schedule = inspect.getsource(load(2, 2, ops="ab->ab,ab->ac")._schedule)
     assert schedule.count("pool(") == 1 and schedule.count(" @ ") == 2
 

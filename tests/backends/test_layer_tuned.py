@@ -171,7 +171,7 @@ def test_the_fourier_basis_saves_multiplications(k, n, share):
 
 @pytest.mark.parametrize("kappa", [2, 3, 4])
 def test_the_irreps_are_orthogonal_and_none_is_missing(kappa):
-    irreps = module(3, 3, tuned=True)._young_irreps(kappa)
+    irreps = module(3, 3, tuned=True)._irrep_tensors(kappa)
     entries = torch.cat([rho.flatten(1) * rho.shape[1] ** 0.5 for rho in irreps], 1)
     assert_same(entries.T @ entries, len(entries) * torch.eye(len(entries)).double())
 
@@ -198,7 +198,7 @@ def test_tables_are_for_the_cpu_and_a_few_samples():
     assert file._fourier_is_faster(x, w) and not file._fourier_is_faster(
         x.to("meta"), w
     )
-    pieces = file._fourier_mix(x, w, file._young_irreps).pieces
+    pieces = file._fourier_mix(x, w).pieces
     assert len(pieces) == 32 and all(piece is pieces[0] for piece in pieces)
     assert pieces[0].read.columns == 32**3
     small, n = file._Small(None, (None, 3, 3)), SimpleNamespace(size=3)

@@ -67,11 +67,15 @@ def sanitized(request, tmp_path):
         pytest.skip(f"no {request.param}")
     servers = {}
 
-    def compiled(source):
+    def compiled(forward, backward, common):
+        source = forward + SERVER
         if source not in servers:
             program = tmp_path / f"server{len(servers)}"
-            command = [request.param, *FLAGS.split(), "-xc++", "-", "-o", program]
-            subprocess.run(command, input=source + SERVER, text=True, check=True)
+            files = [tmp_path / f"{name}.cpp" for name in "abc"]
+            for file, text in zip(files, [source, backward, common], strict=True):
+                file.write_text(text)
+            command = [request.param, *FLAGS.split(), *files, "-o", program]
+            subprocess.run(command, check=True)
             servers[source] = Server(program)
             stack.enter_context(servers[source].process)
         return SimpleNamespace(run=servers[source])

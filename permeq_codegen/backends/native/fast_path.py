@@ -7,6 +7,7 @@ from ..python.tables import literal
 from ..render import render
 from ..torch.parts import LayerParts
 from .kernels import kernels_source
+from .runtime import runtime_text
 
 
 class Native:
@@ -29,11 +30,13 @@ class Native:
         ]
         packed = layer.spec.storage == "packed"
         kind = library.use(f"native.layer._{'Packed' * packed}Native")
-        library.use("native.source._CPP_RUNTIME")
-        arguments = [f"{layer.prefix}_schedule", f"_CPP_RUNTIME + {self.constant}"]
+        kernels, headers = kernels_source(schedule, signature, backward=True)
+        library.cpp_headers |= headers  # the layers of a network share one text
+        text = runtime_text(*sorted(library.cpp_headers))
+        runtime = library.shorten("native.source._CPP_RUNTIME", text)
+        arguments = [f"{layer.prefix}_schedule", runtime, self.constant]
         arguments += map(literal, tables)
         library.define(self.callee, f"{self.callee} = {kind}({', '.join(arguments)})")
-        kernels = kernels_source(schedule, signature, backward=True)
         kernels = text_block(kernels, library.width)
         return render("native/kernels.py.jinja", native=self, kernels=kernels)
 

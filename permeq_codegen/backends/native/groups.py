@@ -1,12 +1,16 @@
 """A symmetric group and its Fourier basis, as the C++ constants that a block reads."""
 
-from itertools import permutations
-from math import copysign, sqrt
+import runpy
+from itertools import permutations, product
+from math import sqrt
 
-from ...core.irreps import SignedSquares, irreps
-from ...core.partitions import Labels
+from ..render import TEMPLATES
+from .code import indented, wrapped
 
-_Matrix = list[list[float]]
+
+def irreps(degree: int) -> list[list[list[list[float]]]]:
+    module = runpy.run_path(str(TEMPLATES / "runtime" / "common" / "irreps.py"))
+    return list(module["_irreps"](degree))
 
 
 def group_name(degree: int) -> str:
@@ -14,61 +18,45 @@ def group_name(degree: int) -> str:
 
 
 def group_struct(degree: int) -> list[str]:
+    """The tables that fourier.hpp describes."""
     elements = list(permutations(range(degree)))
-    tables = [_representation(swaps, degree) for swaps in irreps(degree)]
-    dimensions = [len(table[elements[0]]) for table in tables]
-    rows = [
-        [table[element][a][b] for element in elements]
-        for table, d in zip(tables, dimensions, strict=True)
-        for a in range(d)
-        for b in range(d)
-    ]
+    first_swap = elements.index((1, 0, *range(2, degree)))
+    rows: list[list[str]] = []
+    dimensions, zero_from, terms = [], [], []
+    for irrep in irreps(degree):
+        d, first = len(irrep[0]), len(rows)
+        for b, m, a in product(range(d), repeat=3):
+            terms.append((first + a * d + m, first + b * d + m, first + a * d + b))
+        for a, b in product(range(d), repeat=2):
+            rows.append([_number(matrix[a][b]) for matrix in irrep])
+            dimensions.append(d)
+            # A tie makes a cell its own image under the first swap, and two under all.
+            negated = irrep[first_swap][a][a] < 0
+            zero_from.append(1 if negated else 2 if d > 1 else degree)
 
-    # A tie makes a cell its own image under the first swap, and two ties under all.
-    zero_from = [
-        1 if swaps[0][a][a] < 0 else 2 if len(swaps[0]) > 1 else degree
-        for swaps in irreps(degree)
-        for a in range(len(swaps[0]))
-        for _ in swaps[0]
-    ]
+    def table(declaration: str, items: object) -> list[str]:
+        braces = str(items).translate(str.maketrans("([]) ", "{{}}~", "'"))
+        return wrapped(
+            f"static constexpr {declaration} = {braces.replace('},~', '}, ')};"
+        )
 
-    def number(value: float) -> str:
-        if abs(abs(value) - sqrt(0.75)) < 1e-12:
-            return "r" if value > 0 else "-r"
-        return f"{round(value, 12) + 0:g}"
-
-    def braces(items: object) -> str:
-        return str(items).translate(str.maketrans("([])", "{{}}", "'"))
-
-    root = [f"  static constexpr double r = {sqrt(0.75)};  // sqrt(3) / 2"]
-    return [
-        f"// The permutations of {degree} axes, and their Fourier basis.",
-        f"struct {group_name(degree)} {{",
-        f"  static constexpr int degree = {degree}, size = {len(elements)};",
-        "  static constexpr int permutations[size][kMaxOrder] = {",
-        f"      {braces(elements)[1:-1]}}};",
-        f"  static constexpr int dimensions[] = {braces(dimensions)};",
-        f"  static constexpr int zero_from[size] = {braces(zero_from)};",
+    root = [f"static constexpr double r = {sqrt(0.75)};  // sqrt(3) / 2"]
+    members = [
+        f"static constexpr int degree = {degree}, size = {len(elements)};",
+        *table("int permutations[size][kMaxOrder]", elements),
         *(root if degree > 2 else []),
-        "  static constexpr double irreps[size][size] = {",
-        *(f"      {braces([number(value) for value in row])}," for row in rows),
-        "  };",
-        "};",
+        *table("double irreps[size][size]", rows),
+        *table("int dimensions[size]", dimensions),
+        *table("int zero_from[size]", zero_from),
+        *table("Term terms[]", terms),
     ]
+    name = group_name(degree)
+    heading = f"// The permutations of {degree} axes, and their Fourier basis."
+    struct = [f"struct {name}Tables {{", *indented(members), "};"]
+    return [heading, *struct, f"using {name} = Fourier<{name}Tables>;"]
 
 
-def _representation(swaps: list[SignedSquares], degree: int) -> dict[Labels, _Matrix]:
-    """Each permutation's matrix, as a product of those of adjacent swaps."""
-    size = range(len(swaps[0]))
-    found = {tuple(range(degree)): [[float(a == b) for b in size] for a in size]}
-    for element in (known := list(found)):
-        for i, squares in enumerate(swaps):
-            swap = [[copysign(sqrt(abs(e)), e) for e in row] for row in squares]
-            after = (*element[:i], element[i + 1], element[i], *element[i + 2 :])
-            if after not in found:
-                known.append(after)
-                found[after] = [
-                    [sum(row[m] * swap[m][b] for m in size) for b in size]
-                    for row in found[element]
-                ]
-    return found
+def _number(value: float) -> str:
+    if abs(abs(value) - sqrt(0.75)) < 1e-12:
+        return "r" if value > 0 else "-r"
+    return f"{round(value, 12) + 0:g}"

@@ -46,9 +46,8 @@ def header_source(spec: LayerSpec) -> str:
         step: described("in", t)
         for step, t in zip(program.inputs, signature.inputs, strict=True)
     }
-    includes, runtime = runtime_source(
-        "contraction.hpp" if signature.products else "block.hpp"
-    )
+    kernels, headers = kernels_source(fused, signature, backward=False)
+    includes, runtime = runtime_source(*sorted(headers))
     text = render(
         "native/header.hpp.jinja",
         spec=spec,
@@ -66,9 +65,9 @@ def header_source(spec: LayerSpec) -> str:
         ops=[_op_function(term, sizes, spec) for term in selection.terms],
         includes=includes,
         runtime=runtime,
-        kernels=kernels_source(fused, signature, backward=False),
+        kernels=kernels,
     )
-    code = re.sub(r'//.*|#include.*|".*"', "", text)
+    code = re.sub(r'//.*|#include.*|".*"', "", text.replace(runtime, ""))
     if spec.class_name in re.findall(r"\w+", code) or _is_reserved(spec.class_name):
         raise PermeqError(
             f"class-name {spec.class_name!r} collides with a name that C++, its "

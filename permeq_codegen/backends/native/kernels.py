@@ -15,12 +15,15 @@ from .groups import group_name, group_struct
 _VARIABLES = ["i", "j", "k", "l", *(f"l{number}" for number in range(2, 13))]
 
 
-def kernels_source(forward: Fused, signature: Signature, backward: bool) -> str:
-    """`struct Kernels`, after the groups that it needs."""
+def kernels_source(
+    forward: Fused, signature: Signature, backward: bool
+) -> tuple[str, set[str]]:
+    """`struct Kernels` after its groups, and the run-time headers that they need."""
     printer = _Printer(forward)
     degrees = sorted({block.degree for block in printer.blocks} - {0})
     groups = [line for degree in degrees for line in [*group_struct(degree), ""]]
-    return "\n".join([*groups, *printer.struct(signature, backward)])
+    text = "\n".join([*groups, *printer.struct(signature, backward)])
+    return text, printer.headers | ({"fourier.hpp"} if degrees else set())
 
 
 def arguments(forward: Fused) -> tuple[list[Step], list[Step], list[Step], list[Step]]:
@@ -40,6 +43,7 @@ class _Printer:
 
     def __init__(self, forward: Fused) -> None:
         self.forward, self.names = forward, Identifiers()
+        self.headers = {"mix.hpp"}
         self.outputs = [self.names[y] for y in forward.program.results]
         blocks = [kernel.block for kernel in forward.kernels if isinstance(kernel, Mix)]
         orders = Counter(len(block.sets) for block in blocks)
@@ -51,12 +55,16 @@ class _Printer:
 
     def struct(self, signature: Signature, backward: bool) -> list[str]:
         sets = signature.sets
+        if backward:
+            self.headers.add("exports.hpp")
         program, kernels = self.forward.program, self.forward.kernels
         inputs, growth, weights, biases = arguments(self.forward)
         sums = [kernel for kernel in kernels if isinstance(kernel, Sweep)]
         members = ["Call& call;", *(f"const Set {_set(s)}{{call}};" for s in sets)]
         members[:0] = product_widths(signature, inputs)
         members += self.declared(inputs + growth + weights, "Given")
+        if growth:
+            self.headers.add("growth.hpp")
         if sums:
             members += [
                 "",
@@ -120,7 +128,10 @@ class _Printer:
             entry = "{" + ", ".join(f"{{{row}}}" for row in rows) + "},"
             notes = comment(f"{self.names[result.value]}: {ops}")
             lines += indented([*notes, *wrapped(entry)])
-        return [*lines, "}};"]
+        if all(w for table in block.weights for row in table for w in row):
+            return [*lines, "}};"]
+        self.headers.add("left_out.hpp")
+        return [*lines, "}, skip_left_out};"]
 
     def method(
         self,
@@ -133,7 +144,9 @@ class _Printer:
         lines = self.declared([*reads, *writes], "Given") + self.declared(
             local, "Local"
         )
-        lines += [f"prepare(call, {self.names[s]});" for s in writes if not s.type.rows]
+        if "exports.hpp" in self.headers:  # only PyTorch's calls have masks
+            tensors = (self.names[s] for s in writes if not s.type.rows)
+            lines += [f"prepare(call, {tensor});" for tensor in tensors]
         return _method(name, lines + self.statements(kernels, name == "backward"))
 
     def statements(self, kernels: Sequence[Kernel], backward: bool) -> list[str]:
@@ -149,6 +162,7 @@ class _Printer:
         return lines
 
     def sweep(self, kernel: Sweep) -> list[str]:
+        self.headers.add("sums.hpp")
         lines: list[str] = []
         for each in reversed(kernel.sums):
             value, (update,) = each.target.value, each.addends
@@ -163,7 +177,11 @@ class _Printer:
                 "});",
             ]
         shape = f"{_axes((*value.type.sets, over))}, {widths(value)[0]}"
-        return [f"reduce(call, {shape}, [&](Share share) {{", *indented(lines), "});"]
+        return [
+            f"reduce(call, {shape}, [&](const Share& share) {{",
+            *indented(lines),
+            "});",
+        ]
 
     def mix(self, kernel: Mix, backward: bool) -> list[str]:
         order, name = len(kernel.block.sets), self.blocks[kernel.block]
@@ -188,6 +206,7 @@ class _Printer:
             total = " + ".join(self.term(update, ()) for update in kernel.addends)
             head = f"sum_samples(call, {self.cell(kernel.target)}, {_lambda(0)}"
             return [*wrapped(head), *indented(wrapped(f"return {total};")), "});"]
+        self.headers.add("each.hpp")
         sets = value.type.sets
         shape = f"<{widths(value)[0]}, {len(sets)}>(call, {_axes(sets)}"
         wanted = "if (call.input_gradients) " * backward
@@ -202,6 +221,7 @@ class _Printer:
 
     def product(self, update: Update, loop: Variables) -> str:
         """A contraction at the cell `loop`, with one more loop for each sum."""
+        self.headers.add("contraction.hpp")
         order = (*update.target.entities, *update.summed)
         update = update.renamed({v: at for at, v in enumerate(order)})
         code = " *~".join(f"any_width({self.cell(f)})" for f in update.factors)
@@ -224,6 +244,7 @@ class _Printer:
             if names[v] != at
         ]
         if ties:
+            self.headers.add("diagonals.hpp")
             first = f"when({'~&&~'.join(ties)},~{first})"
         scales = [f"{_set(name)}.scale(s)" for name in update.scales]
         scales += [f"Constant{{Real(1)~/~{update.divisor}}}"] * (update.divisor > 1)

@@ -5,8 +5,8 @@ from ..render import TEMPLATES
 _FOLDER = TEMPLATES / "runtime" / "native"
 
 
-def runtime_source(root: str) -> tuple[str, str]:
-    """The standard includes, and then `root` after the headers that it includes."""
+def runtime_source(*roots: str) -> tuple[str, str]:
+    """The standard includes, and then each root after the headers that it includes."""
     includes: set[str] = set()
     bodies: dict[str, str] = {}
 
@@ -21,9 +21,11 @@ def runtime_source(root: str) -> tuple[str, str]:
                 add(needed)
         bodies[name] = "\n".join([f"// ---- {head[3:]}", *lines])
 
-    add(root)
+    for root in roots:
+        if root not in bodies:
+            add(root)
     return "\n".join(sorted(includes)), "\n\n".join(bodies.values())
 
 
-def runtime_text(root: str) -> str:
-    return "\n\n".join(runtime_source(root))
+def runtime_text(*roots: str) -> str:
+    return "\n\n".join(runtime_source(*roots))

@@ -40,6 +40,7 @@ class Library:
         self._helpers: dict[str, _Definition] = {}
         self._hoisted: set[str] = set()
         self._values: dict[str, str] = {}
+        self.cpp_headers: set[str] = set()
 
     def use(self, path: str) -> str:
         """The name of "math", "typing.Any" or the helper "pytorch.cells._repeat"."""

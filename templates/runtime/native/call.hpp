@@ -8,6 +8,12 @@
 
 #include "vectors.hpp"
 
+// Code that is the same for every layer can be compiled once, with PERMEQ_COMMON empty.
+// Each layer is then compiled with PERMEQ_LAYER_ONLY, and linked with that.
+#ifndef PERMEQ_COMMON
+#define PERMEQ_COMMON inline
+#endif
+
 // A stack of buffers. They outlive their use, so a repeated call allocates nothing.
 class Memory {
  public:

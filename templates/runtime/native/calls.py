@@ -17,22 +17,31 @@ from .build import _compiled
 from .threads import _thread_pool
 
 _Entry = Callable[[bytes, bytes, bytes], int]
-_ENTRY_SOURCE = """
+_FORWARD_SOURCE = """
+extern template void run_backward(const Layer&);
 extern "C" __attribute__((visibility("default"))) Index run(
-    const Request* request, const SetArgument* sets, const Argument* given) {{
-  return serve<Kernels<{channels}>>(*request, sets, given);
-}}"""
+    const Request* request, const SetArgument* sets, const Argument* given) {
+  return serve<Layer>(*request, sets, given);
+}"""
+_BACKWARD_SOURCE = "template void run_backward(const Layer&);"
 
 
 class _Job(enum.IntEnum):
     KEPT_SIZE, SUMS, FORWARD, BACKWARD = range(4)
 
 
-def _entry(source: str, dtype: torch.dtype, channels: Sequence[int]) -> _Entry | None:
+def _entry(
+    runtime: str, kernels: str, dtype: torch.dtype, channels: Sequence[int]
+) -> _Entry | None:
     """The kernels are compiled for one dtype and one set of channel counts."""
     real = "float" if dtype == torch.float32 else "double"
-    export = _ENTRY_SOURCE.format(channels=", ".join(map(str, channels)))
-    library = _compiled(f"using Real = {real};\n{source}\n{export}\n")
+    runtime = f"using Real = {real};\n{runtime}\n"
+    layer = f"#define PERMEQ_LAYER_ONLY\n{runtime}{kernels}\n"
+    layer += f"using Layer = Kernels<{', '.join(map(str, channels))}>;\n"
+    common = f"#define PERMEQ_COMMON\n{runtime}"
+    library = _compiled(
+        layer + _FORWARD_SOURCE, layer + _BACKWARD_SOURCE, common=common
+    )
     if library is None:
         return None
     library.run.restype = ctypes.c_int64

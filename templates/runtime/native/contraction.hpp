@@ -1,6 +1,6 @@
 // The contractions of a product, as lazy expressions on a cell's channels.
 #pragma once
-#include "block.hpp"
+#include "vectors.hpp"
 
 // A factor with one channel serves every channel.
 template <int Channels>
@@ -9,11 +9,11 @@ inline auto any_width(Cell<Channels> cell) {
   else return cell;
 }
 
-template <class Term>
+template <class Summand>
 struct Total {
   static constexpr int channels = 0;
   Index count;
-  Term term;
+  Summand term;
 
   template <int Lanes>
   auto get(int c) const {
@@ -24,7 +24,7 @@ struct Total {
 };
 
 // The sum of term(k) for k below count.
-template <class Term>
-inline Total<Term> total(Index count, Term term) {
+template <class Summand>
+inline Total<Summand> total(Index count, Summand term) {
   return {count, term};
 }

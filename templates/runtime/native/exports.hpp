@@ -4,6 +4,7 @@
 #include <new>
 
 #include "backward.hpp"
+#include "padding.hpp"
 #include "pages.hpp"
 
 enum class Job : Index { kKeptSize, kSums, kForward, kBackward };
@@ -21,6 +22,12 @@ constexpr Index kNoMemory = -1, kMisfit = -2;
 #ifndef PERMEQ_KEPT_BYTES
 #define PERMEQ_KEPT_BYTES (256 << 20)
 #endif
+
+// A function apart, so that the two passes can be compiled side by side.
+template <class Kernels>
+void run_backward(const Kernels& kernels) {
+  kernels.backward();
+}
 
 // Returns the size of `kept` if asked, or else the bytes of its scratch memory.
 template <class Kernels>
@@ -42,7 +49,7 @@ Index serve(const Request& request, const SetArgument* sets,
     return kMisfit;
   if (request.job == Job::kSums || !call.keeps) kernels.sums();
   if (request.job == Job::kForward) kernels.forward();
-  if (request.job == Job::kBackward) kernels.backward();
+  if (request.job == Job::kBackward) run_backward(kernels);
   return memory.bytes();
 } catch (const std::bad_alloc&) {
   return kNoMemory;

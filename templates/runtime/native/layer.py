@@ -30,35 +30,36 @@ class _Native:
     """Is called as `schedule` is. A bare tensor has the name "".
 
     `inputs` and `outputs` give each tensor's index sets, and `weights` each weight's
-    input and output, all in the order in which `source` declares them.
+    input and output, all in the order in which `kernels` declares them.
     """
 
     def __init__(
         self,
         schedule: Callable[..., Any],
-        source: str,
+        runtime: str,
+        kernels: str,
         sets: list[str],
         inputs: dict[str, list[str]],
         outputs: dict[str, list[str]],
         weights: dict[str, tuple[str, str]],
     ) -> None:
-        self.schedule, self.source, self.sets = schedule, source, sets
+        self.schedule, self.sources, self.sets = schedule, (runtime, kernels), sets
         self.inputs, self.outputs, self.weights = inputs, outputs, weights
         sides = inputs, weights, outputs
         self.keys = [None if "" in names else list(names) for names in sides]
         self.counts = [len(names) for names in sides]
         self.entries: dict[tuple[Any, ...], Any] = {}
         needs = functools.partial(_needs_gradient, keys=self.keys, pairs=weights)
-        self.operator = _operator(source, self.counts, self.entry, needs)
+        self.operator = _operator(kernels, self.counts, self.entry, needs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For cloudpickle: another process has its own libraries and operators."""
         tables = self.sets, self.inputs, self.outputs, self.weights
-        return type(self), (self.schedule, self.source, *tables)
+        return type(self), (self.schedule, *self.sources, *tables)
 
     def entry(self, dtype: torch.dtype, *channels: int) -> _Entry | None:
         if (key := (dtype, *channels)) not in self.entries:
-            self.entries[key] = _entry(self.source, dtype, channels)
+            self.entries[key] = _entry(*self.sources, dtype, channels)
         found: _Entry | None = self.entries[key]
         return found
 

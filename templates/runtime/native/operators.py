@@ -112,7 +112,8 @@ def _operator(
         along = [torch.zeros_like(t) if d is None else d for t, d in pairs]
         with torch.enable_grad():
             tensors = [tensor.view_as(tensor) for tensor in tensors]
-            given, step = _Operands.of(tensors, counts), _Operands.of(along, counts)
+            given = _Operands.of(tensors, counts)
+            step = _Operands.of(along, counts)
             terms = [forward(t, layouts, *ctx.shape) for t in given.derivative(step)]
             ys = [sum(parts[1:], parts[0]) for parts in zip(*terms, strict=True)]
         others = no_gradients(ctx.needs_input_grad[1:6])

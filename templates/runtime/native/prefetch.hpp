@@ -24,7 +24,7 @@ class Prefetcher {
 
   void clear() { count_ = done_ = lines_ = 0; }
 
-  // Asks for a few lines in the second cache, and says whether any are left.
+  // Asks for a few lines in the L2 cache, and says whether any are left.
   __attribute__((always_inline)) bool step() {
     if (done_ == count_) return false;
     Span& span = spans_[done_];

@@ -14,28 +14,7 @@ struct Set {
   Index stride;   // between two samples' places; 0 without a mask
   Real* factors;
 
-  __attribute__((noinline)) explicit Set(Call& call) {
-    const SetArgument given = *call.sets++;
-    size = call.memory.take<Index>(call.samples);
-    extent = call.memory.take<Index>(call.samples);
-    factors = call.memory.take<Real>(call.samples);
-    stride = given.mask ? given.extent : 0;
-    Index longest = 0;
-    for (Index s = 0; s < call.samples; s++) {
-      size[s] = extent[s] = given.sizes ? given.sizes[s] : given.extent;
-      if (size[s] < 0) misfit();
-      longest = std::max(longest, extent[s]);
-    }
-    places = call.memory.take<Index>(stride ? call.samples * stride : longest);
-    for (Index i = 0; i < longest; i++) places[i] = i;
-    for (Index s = 0; s < call.samples; s++) {
-      if (stride) size[s] = 0;
-      for (Index i = 0; i < stride; i++)
-        if (given.mask[s * stride + i]) places[s * stride + size[s]++] = i;
-      const double mean = double(std::max<Index>(size[s], 1));
-      factors[s] = Real(1 / (given.divisor > 0 ? given.divisor : mean));
-    }
-  }
+  explicit Set(Call& call);
 
   Index place(Index s, Index i) const { return places[s * stride + i]; }
 
@@ -67,7 +46,7 @@ struct Axes {
 
 enum Home {
   kGiven,  // one of the caller's tensors, the next of the call's arguments
-  kLocal,  // the kernels' own, without padding
+  kLocal,  // in scratch memory, without padding
   kKept,   // the same, but in the caller's memory, for the backward pass to read
 };
 
@@ -78,23 +57,12 @@ struct Storage {
   Real* data;
   const Storage* earlier = nullptr;  // the caller's tensors form a list
 
-  __attribute__((noinline)) Storage(Call& call, Axes of, Index width, Home home)
-      : axes(of), channels(width), start(call.memory.take<Index>(call.samples + 1)) {
-    start[0] = 0;
-    for (Index s = 0; s < call.samples; s++)
-      start[s + 1] = start[s] + axes.cells(s, home == kGiven);
-    const Index size = start[call.samples] * channels;
-    if (home == kGiven) data = call.next(size);
-    else if (home == kLocal || !call.keeps) data = call.memory.take<Real>(size);
-    else data = call.kept ? call.kept + call.kept_size : nullptr;
-    if (home == kGiven) earlier = std::exchange(call.given, this);
-    if (home == kKept) call.kept_size += round_up(size, 16);
-  }
+  Storage(Call& call, const Axes& of, Index width, Home home);
 };
 
 template <int Channels, int Order, Home Lives>
 struct Tensor : Storage {
-  Tensor(Call& call, Axes of) : Storage(call, of, Channels, Lives) {}
+  Tensor(Call& call, const Axes& of) : Storage(call, of, Channels, Lives) {}
 
   template <class... Indices>
   Cell<Channels> operator()(Index s, Indices... indices) const {
@@ -123,35 +91,70 @@ struct Bias {
   Cell<Channels> operator[](Index row) const { return {data + row * Channels}; }
 };
 
-// What each op's operand is multiplied by, in each sample.
-template <int Ops, int Channels>
-struct Growth {
-  Real* data;
-
-  explicit Growth(Call& call) : data(call.next(call.samples * Ops * Channels)) {}
-  Cell<Channels> operator()(Index s, Index op) const {
-    return {data + (s * Ops + op) * Channels};
-  }
-};
-
-// One op's [in, out] weights and their gradient. An op left out has neither.
-struct Matrix {
+// The [ops, in, out] weights between two tensors, and their gradient if it is wanted.
+struct Weights {
   const Real* value;
   Real* gradient;
+
+  Weights(Call& call, Index size);
+};
+
+// One op's [in, out] part of those. An op that is left out has none.
+struct Matrix {
+  const Weights* all;
+  Index start;
+
+  const Real* value() const { return all ? all->value + start : nullptr; }
+  Real* gradient() const {
+    return all && all->gradient ? all->gradient + start : nullptr;
+  }
 };
 
 template <int Ops, int In, int Out>
-struct Weight {
-  const Real* value;
-  Real* gradient;
-
-  static constexpr Index size = Index(Ops) * In * Out;
-
-  explicit Weight(Call& call) : value(call.next(size)), gradient(call.next(size)) {
-    call.memory.advise(gradient, size * Index(sizeof(Real)));
-  }
-  Matrix operator[](Index op) const {
-    const Index at = op * In * Out;
-    return {value ? value + at : nullptr, gradient ? gradient + at : nullptr};
-  }
+struct Weight : Weights {
+  explicit Weight(Call& call) : Weights(call, Index(Ops) * In * Out) {}
+  Matrix operator[](Index op) const { return {this, op * In * Out}; }
 };
+
+#ifndef PERMEQ_LAYER_ONLY
+PERMEQ_COMMON Set::Set(Call& call) {
+  const SetArgument given = *call.sets++;
+  size = call.memory.take<Index>(call.samples);
+  extent = call.memory.take<Index>(call.samples);
+  factors = call.memory.take<Real>(call.samples);
+  stride = given.mask ? given.extent : 0;
+  Index longest = 0;
+  for (Index s = 0; s < call.samples; s++) {
+    size[s] = extent[s] = given.sizes ? given.sizes[s] : given.extent;
+    if (size[s] < 0) misfit();
+    longest = std::max(longest, extent[s]);
+  }
+  places = call.memory.take<Index>(stride ? call.samples * stride : longest);
+  for (Index i = 0; i < longest; i++) places[i] = i;
+  for (Index s = 0; s < call.samples; s++) {
+    if (stride) size[s] = 0;
+    for (Index i = 0; i < stride; i++)
+      if (given.mask[s * stride + i]) places[s * stride + size[s]++] = i;
+    const double mean = double(std::max<Index>(size[s], 1));
+    factors[s] = Real(1 / (given.divisor > 0 ? given.divisor : mean));
+  }
+}
+
+PERMEQ_COMMON Storage::Storage(Call& call, const Axes& of, Index width, Home home)
+    : axes(of), channels(width), start(call.memory.take<Index>(call.samples + 1)) {
+  start[0] = 0;
+  for (Index s = 0; s < call.samples; s++)
+    start[s + 1] = start[s] + axes.cells(s, home == kGiven);
+  const Index size = start[call.samples] * channels;
+  if (home == kGiven) data = call.next(size);
+  else if (home == kLocal || !call.keeps) data = call.memory.take<Real>(size);
+  else data = call.kept ? call.kept + call.kept_size : nullptr;
+  if (home == kGiven) earlier = std::exchange(call.given, this);
+  if (home == kKept) call.kept_size += round_up(size, 16);
+}
+
+PERMEQ_COMMON Weights::Weights(Call& call, Index size)
+    : value(call.next(size)), gradient(call.next(size)) {
+  call.memory.advise(gradient, size * Index(sizeof(Real)));
+}
+#endif

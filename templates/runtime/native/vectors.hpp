@@ -17,22 +17,24 @@ constexpr int kVectorBytes = 16, kRegisters = 16;
 #endif
 constexpr int kLanes = kVectorBytes / sizeof(Real);
 
+// Compilers let a vector of Real alias Real, and so any other such vector. A load may
+// alias anything. If a store did too, every index would be read again after it.
 template <int Lanes>
 struct Simd {
-  typedef Real Vector __attribute__((vector_size(Lanes * sizeof(Real))));
-  struct __attribute__((packed, may_alias, aligned(sizeof(Real)))) Unaligned {
-    Vector value;
-  };
+  static constexpr int bytes = Lanes * sizeof(Real);
+  typedef Real Vector __attribute__((vector_size(bytes)));
+  typedef Real Stored __attribute__((vector_size(bytes), aligned(sizeof(Real))));
+  typedef Stored Loaded __attribute__((may_alias));
 };
 
 template <int Lanes = kLanes>
 inline typename Simd<Lanes>::Vector load(const Real* from) {
-  return reinterpret_cast<const typename Simd<Lanes>::Unaligned*>(from)->value;
+  return *reinterpret_cast<const typename Simd<Lanes>::Loaded*>(from);
 }
 
 template <int Lanes = kLanes>
 inline void store(Real* to, typename Simd<Lanes>::Vector value) {
-  reinterpret_cast<typename Simd<Lanes>::Unaligned*>(to)->value = value;
+  *reinterpret_cast<typename Simd<Lanes>::Stored*>(to) = value;
 }
 
 constexpr Index round_up(Index value, Index step) {
@@ -120,10 +122,3 @@ struct Cell {
     }
   }
 };
-
-// The cell if `condition` holds, or else zeros: how a term lands on a diagonal.
-template <int Channels>
-inline Cell<Channels> when(bool condition, Cell<Channels> cell) {
-  alignas(64) static Real zeros[Channels];
-  return {condition ? cell.data : zeros};
-}

@@ -1,15 +1,19 @@
 """Tables for the Fourier basis of the group of pairings."""
 
 import itertools
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from ..common.irreps import _irreps
 from .sparse import _batches, _Entries, _entries, _LruCache, _Piece, _Sparse, _SparseMix
 
-_Irreps = Callable[[int], list[Tensor]]
-_Block = tuple[_Irreps, int, int, int]  # its group, kappa, targets and sources
+_Block = tuple[int, int, int]  # the axes that it pairs, its targets and its sources
+
+
+def _irrep_tensors(kappa: int) -> list[Tensor]:
+    """Each is [kappa!, size, size]."""
+    return [torch.tensor(rho, dtype=torch.float64) for rho in _irreps(kappa)]
 
 
 def _coefficients(rho: Tensor, kappa: int, n: int) -> _Entries:
@@ -33,8 +37,8 @@ def _fourier_weights(blocks: tuple[_Block, ...], c: int, dtype: torch.dtype) -> 
     """For each block and irrep rho, the sum over pairings of kron(rho, weights)."""
     groups, start = [], 0
     with torch.device("cpu"):
-        for irreps, kappa, targets, sources in blocks:
-            for rho in irreps(kappa):
+        for kappa, targets, sources in blocks:
+            for rho in _irrep_tensors(kappa):
                 (pairings, size, _), width = rho.shape, sources * c
                 rows = start + torch.arange(targets * pairings * width)
                 rows = rows.view(targets, pairings, width).permute(2, 0, 1)
@@ -46,22 +50,20 @@ def _fourier_weights(blocks: tuple[_Block, ...], c: int, dtype: torch.dtype) -> 
 
 
 @_LruCache
-def _fourier_piece(
-    irreps: _Irreps, kappa: int, n: int, samples: int, dtype: torch.dtype
-) -> _Piece:
+def _fourier_piece(kappa: int, n: int, samples: int, dtype: torch.dtype) -> _Piece:
     with torch.device("cpu"):
-        groups = [_coefficients(rho, kappa, n) for rho in irreps(kappa)]
+        groups = [_coefficients(rho, kappa, n) for rho in _irrep_tensors(kappa)]
     basis = _Sparse(groups, n**kappa, samples, dtype)
     return _Piece(basis, basis)  # it is orthogonal
 
 
-def _fourier_mix(x: Tensor, w: Tensor, irreps: _Irreps) -> _SparseMix:
+def _fourier_mix(x: Tensor, w: Tensor) -> _SparseMix:
     """One multiply for each irrep, in place of one for each pairing.
 
     For two axes: one for the symmetric part of x and one for the antisymmetric.
     """
     kappa, n = x.dim() - 2, x.shape[1]
     batches = _batches(len(x), n**kappa)
-    pieces = [_fourier_piece(irreps, kappa, n, len(b), x.dtype) for b in batches]
-    order = _fourier_weights(((irreps, kappa, len(w), 1),), w.shape[2], x.dtype)
+    pieces = [_fourier_piece(kappa, n, len(b), x.dtype) for b in batches]
+    order = _fourier_weights(((kappa, len(w), 1),), w.shape[2], x.dtype)
     return _SparseMix(pieces, order, w)

@@ -7,18 +7,18 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .fourier import _fourier_mix, _Irreps
+from .fourier import _fourier_mix
 
 _PIECE = 2**18  # elements that a CPU works on at a time, to stay in its cache
 _FOURIER_FROM = 2**22  # multiplications; with fewer, the calls cost more than they save
 _FOURIER_WIDTH = 48  # channels from which halving the multiplies repays the transforms
 
 
-def _mix_paired(x: Tensor, weight: Tensor, kappa: int, irreps: _Irreps) -> Tensor:
+def _mix_paired(x: Tensor, weight: Tensor, kappa: int) -> Tensor:
     """The targets side by side, from weights by target, pairing and channel of x."""
     samples, w = _paired_shapes(x, weight, kappa)
     if _fourier_is_faster(samples, w):
-        return _fourier_mix(samples, w, irreps).forward(x).view(*x.shape[:-1], -1)
+        return _fourier_mix(samples, w).forward(x).view(*x.shape[:-1], -1)
     matrix = w.permute(1, 2, 0, 3).reshape(-1, len(w) * w.shape[3])
     y = x.new_empty(*samples.shape[:-1], matrix.shape[1])
     for out, *views in _pieces(y, *_paired(samples, inverse=False)):
@@ -30,7 +30,6 @@ def _unmix_paired(
     x: Tensor,
     weight: Tensor,
     kappa: int,
-    irreps: _Irreps,
     dy: Tensor,
     dweight: Tensor,
     need_dx: bool,
@@ -39,7 +38,7 @@ def _unmix_paired(
     samples, w = _paired_shapes(x, weight, kappa)
     dy, dw = dy.reshape(*samples.shape[:-1], -1), dweight.view_as(w)
     if _fourier_is_faster(samples, w):
-        dx, total, _ = _fourier_mix(samples, w, irreps).backward(x, dy, need_dx)
+        dx, total, _ = _fourier_mix(samples, w).backward(x, dy, need_dx)
         dw.copy_(total)
         return dx
     matrix = w.permute(1, 0, 3, 2).reshape(-1, x.shape[-1])

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..pytorch.entities import _IndexSet
-from .fourier import _Block, _coefficients, _fourier_weights, _Irreps
+from .fourier import _Block, _coefficients, _fourier_weights, _irrep_tensors
 from .passes import _LinearSet, _zero_padding
 from .sparse import _batches, _Entries, _entries, _LruCache, _Piece, _Sparse, _SparseMix
 
@@ -15,14 +15,10 @@ _SMALL_CELLS = 2**9  # of one sample, at most
 _SMALL_WEIGHTS = 2**20  # more are too costly to rearrange in each call
 
 
-def _one_pairing(kappa: int) -> list[Tensor]:
-    return [torch.ones(1, 1, 1, dtype=torch.float64)]
-
-
 class _Multiply(NamedTuple):
     operand: Tensor
     gradients: list[Tensor]  # of its products
-    irreps: _Irreps = _one_pairing
+    paired: bool = False  # whether it has every pairing of the operand's axes
 
 
 _Layout = tuple[Callable[..., tuple[list[_Multiply], Tensor]], int, int]
@@ -99,14 +95,14 @@ def _probe(layout: _Layout, n: int) -> _Probe:
         x, dy = (torch.eye(n**k).double().view(*[n] * k, -1) for k in layout[1:])
         sets = (_LinearSet.of(_IndexSet(n, None, "sum", divisor)) for divisor in (1, 2))
         (multiplies, dbias), (halved, _) = (layout[0](x, dy, s) for s in sets)
-        for (operand, grads, irreps), half in zip(multiplies, halved, strict=True):
+        for (operand, grads, paired), half in zip(multiplies, halved, strict=True):
             cells = operand.shape[:-1].numel()
             a = operand.reshape(cells, -1, x.shape[-1])
             b = torch.cat(grads, -1).view(cells, -1, dy.shape[-1])
             summed = (a[0].sum(1) / half.operand.reshape(a.shape)[0].sum(1)).log2()
-            kappa = 1 if irreps is _one_pairing else operand.dim() - 1
-            blocks.append((irreps, kappa, b.shape[1], a.shape[1]))
-            for rho in irreps(kappa):
+            kappa = operand.dim() - 1 if paired else 1
+            blocks.append((kappa, b.shape[1], a.shape[1]))
+            for rho in _irrep_tensors(kappa):
                 basis = _coefficients(rho, kappa, n if kappa > 1 else cells)
                 read.append(_transformed(basis, a))
                 write.append(_transformed(basis, b))

@@ -112,7 +112,7 @@ class Tuned:
         return {**lines, "reads_channels": self.printer.reads_channels}
 
     def _multiplies(self) -> dict[str, object]:
-        """For `_Small`, which pays where a plain layer makes many calls."""
+        """For `_Small`, which is faster where a plain layer makes many calls."""
         plain = self.layer.signature.is_plain and not self.layer.spec.exponents
         if not plain or sum(map(len, self.runs.values())) <= _FEW_MULTIPLIES:
             return {"multiplies": ""}
@@ -121,16 +121,16 @@ class Tuned:
         grams.sort(key=lambda step: step.updates[0].target.part or ())
         multiplies, wanted = [], [program.results[2]]
         for x, alike in groupby(grams, lambda step: step.updates[0].factors[1].value):
-            gradients, irreps = [], []
+            gradients, paired = [], []
             for step in alike:
                 wanted.append(dy := step.updates[0].factors[0].value)
                 if is_paired(step):
-                    irreps.append(printer.irreps(x))
+                    paired.append("paired=True")
                 gradient = (
-                    printer.value(dy) if irreps else printer.gram(step.updates[0])[1]
+                    printer.value(dy) if paired else printer.gram(step.updates[0])[1]
                 )
                 gradients.append(gradient)
-            words = printer.value(x), f"[{', '.join(gradients)}]", *irreps
+            words = printer.value(x), f"[{', '.join(gradients)}]", *paired
             multiplies.append(printer.tuned("small._Multiply", *words))
         steps = ordered(program.inputs, program.statements, wanted).statements
         lines = self._lines(program, [s for s in steps if s.stage != "enter"], {}, [])

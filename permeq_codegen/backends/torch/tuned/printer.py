@@ -116,10 +116,9 @@ class InPlace(Dense):
     def _paired(self, step: Sum, update: Update) -> str:
         (operand, _), (weight, at) = update.factors
         x, w, order = self.value(operand), self._run(weight, at), len(step.type.sets)
-        irreps = self.irreps(step)
         if update.target.channels == "d":
-            return self.tuned("paired._mix_paired", x, w, order, irreps)
-        given = self.value(self.paired_operands[w]), w, order, irreps, x
+            return self.tuned("paired._mix_paired", x, w, order)
+        given = self.value(self.paired_operands[w]), w, order, x
         return self.tuned("paired._unmix_paired", *given, f"d{w}", "need_dx")
 
     def irreps(self, step: Step) -> str:
