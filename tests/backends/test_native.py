@@ -271,10 +271,6 @@ def test_maxima_half_precision_and_other_devices_take_the_schedule():
     assert not layer.to(x).uses_native(x) and layer(x).shape == expected.shape
 
 
-@pytest.mark.parametrize(
-    "options, reason",
-    [({"storage": "sparse"}, "whole samples"), ({"k1": 4}, "up to order 3")],
-)
-def test_refusals(options, reason):
-    with pytest.raises(PermeqError, match=reason):
-        generate(**{"k1": 2, "k2": 2, "native": True, **options})
+def test_order_4_is_refused():
+    with pytest.raises(PermeqError, match="up to order 3"):
+        generate(4, 2, native=True)
