@@ -3,6 +3,7 @@
 import csv
 import sys
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,15 +31,18 @@ class Table(NamedTuple):
 def read_table(
     file: Path, columns: Sequence[str], parse: Callable[..., Graph], seed: int
 ) -> Table:
-    """`parse` takes a row's cells in `columns`. Its ValueError skips the row."""
+    """`parse` takes a row's cells in `columns`.
+
+    It raises ValueError to skip the row, and InputError to stop.
+    """
     header, rows = _read_rows(file, columns)
     graphs, splits, skipped = [], [], []
     for line, cells in rows.items():
+        row = dict(zip(header, cells + [""] * len(header), strict=False))
+        split = row.get("split", "train")
         try:
             if any(cells[len(header) :]):
-                raise ValueError(f"expected {len(header)} cells, got {len(cells)}")
-            row = dict(zip(header, cells + [""] * len(header), strict=False))
-            split = row.get("split", "train")
+                raise InputError(f"expected {len(header)} cells, got {len(cells)}")
             if split.lower() not in SPLITS:
                 raise ValueError(f"the split {split!r} is not train, valid or test")
             graphs.append(parse(*(row[_name(column)] for column in columns)))
@@ -46,20 +50,33 @@ def read_table(
         except ValueError as error:
             print(f"{file}, line {line}: skipped: {error}", file=sys.stderr)
             skipped.append(line)
-    if len(skipped) > len(graphs):
-        raise InputError(f"{file}: {len(skipped)} of {len(rows)} rows cannot be read")
+        except InputError as error:
+            raise InputError(f"{file}, line {line}: {error}") from None
+    train, valid, test = _split(file, splits, seed)
+    if len(train) < 2:
+        raise InputError(
+            f"{file} has too few rows to train on: of {len(rows)}, {len(skipped)} are "
+            f"skipped and {len(valid) + len(test)} are for validation and the test"
+        )
+    print(
+        f"{len(train)} rows to train on, {len(valid)} to validate, {len(test)} to "
+        f"test, {len(skipped)} skipped",
+        file=sys.stderr,
+    )
+    return Table(Graphs(graphs), train, valid, test, skipped)
 
+
+def _split(file: Path, splits: Sequence[str], seed: int) -> list[Array]:
+    """The rows of each part. A part with none is drawn from the training rows."""
     parts = {part: np.flatnonzero([s == part for s in splits]) for part in PARTS}
     random = np.random.default_rng(seed)
     count = max(1, round(HELD_OUT * len(parts["train"])))
     for part in ("test", "valid"):
-        if not len(parts[part]):
+        if not len(parts[part]) and len(parts["train"]):
             print(f"{file} has no {part} rows: drawing {count}", file=sys.stderr)
             shuffled = random.permutation(parts["train"])
             parts[part], parts["train"] = shuffled[:count], shuffled[count:]
-    if len(parts["train"]) < 2:
-        raise InputError(f"{file} has too few rows to train, validate and test on")
-    return Table(Graphs(graphs), parts["train"], parts["valid"], parts["test"], skipped)
+    return list(parts.values())
 
 
 def _name(column: str) -> str:
@@ -81,6 +98,10 @@ def _read_rows(
         raise InputError(f"{file} is not UTF-8 text: save it as CSV UTF-8") from None
     except (ValueError, csv.Error) as error:
         raise InputError(f"{file}: {error}") from None
+    for (before, _), (line, cells) in pairwise([(start + 1, header), *rows]):
+        row = dict(zip(header, cells, strict=False))
+        if any("\n" in row.get(_name(column), "") for column in columns):
+            raise InputError(f"{file}, line {before + 1}: a quote runs to line {line}")
     for column in [*columns, "split"]:
         if header.count(_name(column)) > 1:
             raise InputError(f"{file} has more than one column {column!r}")

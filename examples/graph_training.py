@@ -112,7 +112,8 @@ def make_optimizers(
     model: nn.Module, args: argparse.Namespace
 ) -> list[torch.optim.Optimizer]:
     """Only the hidden weights decay, and only they go to Muon."""
-    hidden, others = [], []
+    hidden: list[Tensor] = []
+    others: list[Tensor] = []
     for module in model.modules():
         for name, p in module.named_parameters(recurse=False):
             is_matrix = name.startswith("weight") and p.dim() > 1

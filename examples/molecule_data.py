@@ -1,27 +1,35 @@
 """Read a table of SMILES strings and targets with RDKit."""
 
 import math
+import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from graph_batches import Graph
+from graph_batches import Array, Graph
 from graph_tables import Table, read_table
+from harness import InputError
 from rdkit import Chem, rdBase
 
 MOST_CHARGE, MOST_HYDROGENS = 4, 4  # higher values share the last category
 ATOM_CATEGORIES = (119, 2 * MOST_CHARGE + 1, MOST_HYDROGENS + 1)
 BOND_CATEGORIES = 4  # single to quadruple
 
-_PARSER = Chem.SmilesParserParams()
+_PARSER: Any = Chem.SmilesParserParams()
 _PARSER.parseName = False  # or "C CO" would be methane, with the name CO
 
 
-def read_molecules(file: Path, target: str, seed: int) -> Table:
+def read_molecules(
+    file: Path, target: str, seed: int, decimal_mark: str = "."
+) -> Table:
+    def parse(smiles: str, cell: str) -> Graph:
+        return Graph(*parse_molecule(smiles), [_number(cell, decimal_mark)])
+
     with rdBase.BlockLogs():  # read_table names the rows that fail
-        return read_table(file, ["smiles", target], parse_molecule, seed)
+        return read_table(file, ["smiles", target], parse, seed)
 
 
-def parse_molecule(smiles: str, target: str) -> Graph:
+def parse_molecule(smiles: str) -> tuple[Array, Array]:
     """Atoms by element, charge and hydrogens, and bonds by their order.
 
     Aromatic rings get single and double bonds, so no feature gives a ring away.
@@ -41,18 +49,23 @@ def parse_molecule(smiles: str, target: str) -> Graph:
     )
     orders = Chem.GetAdjacencyMatrix(molecule, useBO=True)
     orders = np.maximum(orders, orders.T)  # a dative bond is listed one way only
-    return Graph(
+    return (
         nodes.clip(0, np.subtract(ATOM_CATEGORIES, 1)),
         orders.clip(max=BOND_CATEGORIES).astype(np.int8),
-        [_number(target)],
     )
 
 
-def _number(text: str) -> float:
+def _number(text: str, decimal_mark: str) -> float:
+    other_mark = "," if decimal_mark == "." else "."
+    if re.search(rf"\d[{other_mark}]\d", text):  # 1,234 has two readings
+        raise InputError(
+            f"the target {text!r} has a {other_mark!r}: if that is the decimal mark, "
+            f"use --decimal-mark {other_mark} and otherwise remove it"
+        )
     try:
-        value = float(text.replace("\N{MINUS SIGN}", "-"))
+        value = float(text.replace("\N{MINUS SIGN}", "-").replace(decimal_mark, "."))
     except ValueError:
         value = math.nan
     if not math.isfinite(value):
-        raise ValueError(f"the target {text!r} is not a number such as -1234.5")
+        raise ValueError(f"the target {text!r} is not a number")
     return value

@@ -30,8 +30,15 @@ def main() -> None:
     parser.add_argument(
         "--target", default="target", help="its column (default: target)"
     )
+    parser.add_argument(
+        "--decimal-mark",
+        choices=(".", ","),
+        default=".",
+        metavar="MARK",
+        help="a point, the default, or a comma",
+    )
     args = parse_options(parser, DEFAULTS)
-    table = read_molecules(args.data, args.target, args.seed)
+    table = read_molecules(args.data, args.target, args.seed, args.decimal_mark)
     targets = table.graphs.targets
     centre = np.median(targets[table.train], axis=0)
     scale = abs(targets[table.train] - centre).mean(axis=0)
