@@ -8,12 +8,13 @@ import resource
 import sys
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 
 from .cases import RAGGED, SPARSE, Case, plain
 from .measure import Step, best_seconds, peak_bytes
-from .workload import Workload
+from .workload import Contender, Workload
 
 CASES = {
     name: case for name, case in (RAGGED | SPARSE).items() if "pelican" not in name
@@ -30,17 +31,18 @@ def ten_times(case: Case) -> Case:
     return replace(case, n=n, cells=10 * case.cells)
 
 
+def first_step(work: Workload, step: Contender, file: Any) -> None:
+    """A step on a new Packing."""
+    replace(step, run=partial(step.module, packing=work.packing(file))).train()
+
+
 def memory_row(case: Case) -> list[float]:
     """Cells, then MB: x, a step's peak, and that with a Packing built for it."""
     work = Workload(case)
     step, file = work.ours(), work.file()
     step.train()  # makes the output's gradient, which is not counted
-
-    def with_packing() -> None:
-        run = partial(step.module, packing=work.packing(file))
-        replace(step, run=run).train()
-
-    peaks = (peak_bytes(run, "cpu") for run in (step.train, with_packing))
+    runs = step.train, partial(first_step, work, step, file)
+    peaks = (peak_bytes(run, "cpu") for run in runs)
     return [len(step.x), *(size / 1e6 for size in (step.x.nbytes, *peaks))]
 
 
@@ -53,15 +55,30 @@ def memory() -> None:
 
 
 def packing() -> None:
-    print("| case | Packing, ms | a step, ms | ratio |\n|---|" + "--:|" * 3)
-    for name, case in CASES.items():
+    """A first step includes building the Packing and all its index tensors."""
+    columns = "Packing", "a first step", "a later one", "a native step"
+    print(f"| ms | {' | '.join(columns)} | Packing / native |\n|---|" + "--:|" * 5)
+    for name, case in {
+        "one jet": plain(2, 2, 1, 50, 32, 32, smallest=50),
+        **CASES,
+    }.items():
         work = Workload(case)
+        step = work.ours()
         steps: dict[str, Step] = {
-            "build": partial(work.packing, work.file()),
-            "step": work.ours().train,
+            "Packing": partial(work.packing, work.file()),
+            "first": partial(first_step, work, step, work.file()),
+            "later": step.train,
         }
-        build, step = (1e3 * best for best in best_seconds(steps, 0.5).values())
-        print(f"| {name} | {build:.0f} | {step:.0f} | {build / step:.2f} |", flush=True)
+        if case.storage == "packed":
+            steps["native"] = work.ours(native=True).train
+        best = best_seconds(steps, 0.5)
+        figures = [f"{1e3 * seconds:.3g}" for seconds in best.values()]
+        figures += (
+            [f"{best['Packing'] / best['native']:.3f}"]
+            if "native" in best
+            else ["", ""]
+        )
+        print(f"| {name} | {' | '.join(figures)} |", flush=True)
 
 
 def million() -> None:

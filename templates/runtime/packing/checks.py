@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .indices import _MOST_ROWS, _assert, _Axes, _Indices, _number, _tally
+from .indices import _MOST_ROWS, _assert, _Axes, _Indices, _number, _on_host, _tally
 from .spaces import _AllCells, _Space
 
 
@@ -62,7 +62,7 @@ def _read_sizes(given: Any, names: Sequence[str], like: Sequence[Any]) -> _Indic
         negative = torch.cat([*indices.sizes.values()]) < 0
         _assert(_number(negative.sum()) == 0, "sizes cannot be negative.")
         return indices
-    indices.host = {name: each.tolist() for name, each in sizes.items()}
+    indices.host = _on_host(sizes)
     for name, what in labels.items():
         if (least := min(indices.host[name], default=0)) < 0:
             raise ValueError(f"{what} cannot be negative, got {least}.")

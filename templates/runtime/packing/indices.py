@@ -34,7 +34,7 @@ class _Indices:
         self.sorted: dict[Hashable, Any] = {}  # what is too slow to make twice
         self.is_traced = type(next(iter(sizes.values()))) is not Tensor
         self.keeps_sorted = True
-        self.is_transformed = _in_transform()
+        self.is_transformed = not _is_tracing() and _in_transform()
 
     @property
     def device(self) -> torch.device:
@@ -84,7 +84,7 @@ class _Indices:
 
     def host_sizes(self) -> dict[str, list[int]]:
         if self.host is None:
-            self.host = {name: sizes.tolist() for name, sizes in self.sizes.items()}
+            self.host = _on_host(self.sizes)
         return self.host
 
     def count(self, axes: Sequence[str]) -> int:
@@ -133,6 +133,12 @@ class _Indices:
         moved = _Indices(sizes, listed)
         moved.host, moved.counts, moved.sorted = self.host, self.counts, kept
         return moved
+
+
+def _on_host(sizes: dict[str, Tensor]) -> dict[str, list[int]]:
+    if _in_transform():  # where tolist fails in older versions of PyTorch
+        return {name: list(map(int, tensor)) for name, tensor in sizes.items()}
+    return {name: tensor.tolist() for name, tensor in sizes.items()}
 
 
 def _is_tracing() -> bool:

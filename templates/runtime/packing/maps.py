@@ -74,7 +74,8 @@ class _Map:
         self, total: Tensor, aggregation: str, reference_n: Mapping[str, float | None]
     ) -> Tensor:
         if aggregation == "mean" and self.summed:
-            return total / self.covered().clamp(min=1)
+            key = "divisor", self.key
+            return total / self.indices.cached(key, lambda: self.covered().clamp(min=1))
         for name in self.summed:
             if (divisor := reference_n.get(name)) is not None:
                 total = total / divisor
