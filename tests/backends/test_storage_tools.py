@@ -56,6 +56,7 @@ def test_many_blocks_and_long_sums(storage, density, monkeypatch):
     layer = make_for(plain(2, 2), storage=storage)
     monkeypatch.setattr(file_of(layer), "_CACHED_VALUES", 1)
     monkeypatch.setattr(file_of(layer), "_CHUNK", 16)
+    monkeypatch.setattr(file_of(layer), "_CHUNK_BITS", 4)
     batch = Batch(layer, {"n": [70, 0, 3, 32]}, density)
     expected = batch.with_gradients(batch.result(layer.reference_forward))
     assert_same(batch.with_gradients(batch.result()), expected)

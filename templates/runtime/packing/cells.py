@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..pytorch.entities import _IndexSet
 from .checks import _check_rows
-from .fused import _add_products, _FusedMaps
+from .fused import _AddProducts, _FusedMaps
 from .indices import _Indices
 from .maps import _Map
 from .segments import _takes_fast_path
@@ -74,14 +74,6 @@ class _Cells:
         """The sum of the parts, each repeated or put on a diagonal by its key."""
         return _FusedMaps([self.map(key) for key in parts]).spread(*parts.values())
 
-    def add_products(self, y: Tensor, x: Tensor, weights: dict[str, Tensor]) -> Tensor:
-        """y plus gather(x @ weight, key) for each key. It may overwrite y."""
-        if _takes_fast_path(y, x, *weights.values()):
-            return _add_products(y, x, list(map(self.map, weights)), *weights.values())
-        for key, weight in weights.items():
-            y = y + self.gather(x @ weight, key)
-        return y
-
     def space(self, name: str) -> _Space:
         """Such as "[n,n]" for every cell, or "x.edge" for those of a sparse input."""
         if name not in self.known:
@@ -99,13 +91,13 @@ class _Cells:
         (name, left), (other, right) = [s[:-1].split("[") for s in key.split(" -> ")]
         axes = tuple(ord(letter) - ord("a") for letter in right)
         if name:
-            source = self.space(name)
+            start = self.space(name)
         elif ":" in left:
-            source = _AllCells(self.indices, [axis[2:] for axis in left.split(", ")])
+            start = _AllCells(self.indices, [axis[2:] for axis in left.split(", ")])
         else:
-            source = _AllCells(self.indices, "n" * len(left))
-        target = _AllCells(self.indices, [source.axes[axis] for axis in axes])
-        return _Map(source, self.space(other) if other else target, axes)
+            start = _AllCells(self.indices, "n" * len(left))
+        end = _AllCells(self.indices, [start.axes[axis] for axis in axes])
+        return _Map(start, self.space(other) if other else end, axes)
 
     def check(self, what: str, x: object, name: str, channels: int) -> None:
         """That an input has a row for each cell of the space `name`."""
@@ -120,6 +112,18 @@ class _Cells:
                 f"{what} is on {x.device}, but the Packing on {self.indices.device}: "
                 "use packing.to(device)."
             )
+
+
+def _add_products(
+    y: Tensor, x: Tensor, weights: dict[str, Tensor], cells: _Cells
+) -> Tensor:
+    """y plus gather(x @ weight, key) for each key. It may overwrite y."""
+    if _takes_fast_path(y, x, *weights.values()):
+        apply: Callable[..., Tensor] = _AddProducts.apply
+        return apply(y, x, [cells.map(key) for key in weights], *weights.values())
+    for key, weight in weights.items():
+        y = y + cells.gather(x @ weight, key)
+    return y
 
 
 def _for_each_sample(row: Tensor, cells: _Cells) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -104,9 +104,6 @@ class _AddProducts(torch.autograd.Function):
                 if dx is not None:
                     _add_to_rows(dx, rows, values, weight.T)
         return dy, dx, None, *dweights
-
-
-_add_products: Callable[..., Tensor] = _AddProducts.apply
 
 
 def _add_to_rows(y: Tensor, rows: Tensor | slice, x: Tensor, weight: Tensor) -> None:

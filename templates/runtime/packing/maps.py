@@ -8,7 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from .indices import _starts, _tally, _Value
-from .segments import _CHUNK, _Gather, _linear, _SegmentSum, _takes_fast_path
+from .segments import (
+    _CHUNK,
+    _CHUNK_BITS,
+    _Gather,
+    _linear,
+    _SegmentSum,
+    _takes_fast_path,
+)
 from .spaces import _AllCells, _Space
 
 
@@ -122,17 +129,17 @@ class _Map:
         """The source rows of a sum, in the order of their target rows."""
 
         def make() -> Tensor:
-            source = self.source
-            if not self.is_packed and self.indices.is_traced:
-                return self.index().argsort().int()  # ONNX has no stable sort
-            if not self.is_packed:
+            if not self.is_packed:  # a stable sort is faster, but ONNX has none
+                if self.indices.is_traced:
+                    return self.index().argsort().int()
                 return self.index().int().argsort(stable=True).int()
-            axes = [i for i in range(len(source.axes)) if i not in self.axes]
-            if (axes := [*self.axes, *axes]) == sorted(axes):
-                return self.indices.arange(source.rows).int()
-            permuted = _AllCells(self.indices, [source.axes[i] for i in axes])
+            sets = self.source.axes
+            axes = [*self.axes, *[i for i in range(len(sets)) if i not in self.axes]]
+            if axes == sorted(axes):
+                return self.indices.arange(self.source.rows).int()
+            permuted = _AllCells(self.indices, [sets[i] for i in axes])
             cells = [permuted.cells[axes.index(i)] for i in range(len(axes))]
-            return source.find(permuted.sample, cells).int()
+            return self.source.find(permuted.sample, cells).int()
 
         return self._kept("order", make)
 
@@ -183,9 +190,7 @@ def _in_chunks(index: Tensor, order: Tensor, rows: int) -> tuple[Tensor, Tensor]
     `order` sorts `index`.
     """
     # Not arange // _CHUNK, of which Inductor leaves the last chunk unwritten.
-    places = (
-        torch.arange(index.shape[0], device=index.device) >> _CHUNK.bit_length() - 1
-    )
+    places = torch.arange(index.shape[0], device=index.device) >> _CHUNK_BITS
     chunk = index.scatter_add(0, order.long(), places)
     target = index.new_zeros(rows + index.shape[0] // _CHUNK)
     return chunk, target.scatter(0, chunk, index)

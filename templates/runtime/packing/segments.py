@@ -12,7 +12,8 @@ from ..tuned.eager import _in_dispatch_mode, _is_plain_eager
 from .indices import _runs, _starts
 
 # One running sum of a million float32 terms can be off by 1%, so add in chunks.
-_CHUNK = 4096
+_CHUNK_BITS = 12
+_CHUNK = 2**_CHUNK_BITS
 _CACHED_VALUES = 2**18
 
 

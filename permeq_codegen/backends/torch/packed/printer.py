@@ -82,8 +82,9 @@ class Packed(Dense):
         if step.into and step.in_place and step.updates[0].matrix:
             y, x = self.value(step.into), self.factor(step.updates[0].factors[0])
             weights = (self.factor(update.factors[1]) for update in step.updates)
-            call = f"add_products({y}, {x}, {self.by_key(step, weights)})"
-            return [f"{step.name} = {self.cells}.{call}"]
+            helper = self.use("packing.cells._add_products")
+            arguments = f"{y}, {x}, {self.by_key(step, weights)}, {self.cells}"
+            return [f"{step.name} = {helper}({arguments})"]
         if not (group := self.collected.get(step)):
             return super().assignments(step)
         source = step.inputs[0]
