@@ -360,4 +360,4 @@ def test_it_compiles_over_changing_batches(multiplies):
         counts.append(len(graphs))
     assert counts[0] == counts[-1]
     norms = [each.code.count("functional.batch_norm(") for each in graphs]
-    assert multiplies or sorted(norms)[-1] == sum(norms) == 3
+    assert max(norms) == sum(norms) == (6 if multiplies else 3)
