@@ -49,6 +49,8 @@ class NetworkSpec:
             first["first"] = self._layer(k, k, "input")
         if self.data == "graph" and k != 2:
             first["lift"] = self._layer(2, k)
+        if self.product:
+            first["products"] = self._product_layer()
         return first | {"hidden": self._layer(k, k), "pool": self._layer(k, 0)}
 
     def _local_layers(self) -> dict[str, LayerSpec]:
@@ -76,7 +78,7 @@ class NetworkSpec:
             line_length=self.line_length,
         )
 
-    def product_layer(self) -> LayerSpec:
+    def _product_layer(self) -> LayerSpec:
         """Its one op has k factors, the p-th with the summed index in place p."""
         cell, axes = "ijk"[: self.order], ",".join("n" * self.order)
         factors = {f"m{p}": cell.replace(index, "l") for p, index in enumerate(cell, 1)}
@@ -91,7 +93,13 @@ class NetworkSpec:
         )
 
     def body(self) -> str:
-        return _local_source(self) if self.local else _network_source(self)
+        from ..backends.python.library import Library
+        from ..backends.torch.network import network_source
+
+        kind = "local" if self.local else self.data
+        library = Library(self.line_length, self.runtime)
+        slots = {"spec": self, "k": self.order}
+        return network_source(kind, self.layers(), library, self.class_name, **slots)
 
 
 def network_spec(
@@ -134,74 +142,3 @@ def network_spec(
         raise PermeqError("--tuned is for dense tensors; graph networks have --native")
     spec.layers()  # which refuse what they cannot do
     return spec
-
-
-def _network_source(spec: NetworkSpec) -> str:
-    from ..backends.choice import torch_parts
-    from ..backends.python.expressions import Axes
-    from ..backends.python.library import Library
-    from ..backends.python.source import CLASS_SLOT, check_class_name, format_python
-    from ..backends.render import render
-
-    k, library = spec.order, Library(spec.line_length, spec.runtime)
-    layers = {
-        role: torch_parts(layer, library, f"_{role}")
-        for role, layer in spec.layers().items()
-    }
-    if spec.data == "graph":
-        from ..backends.torch.packed import define_packing
-
-        define_packing(list(layers.values()))
-    others = ([other for other in range(k) if other != axis] for axis in range(k))
-    slots = {
-        "class_name": CLASS_SLOT,
-        "use": library.use,
-        "spec": spec,
-        "k": k,
-        "layers": list(layers.values()),
-        "outer_product": " * ".join(Axes(k).unsqueezed("items", a) for a in others),
-        "lift": None,
-        **layers,
-    }
-    if spec.product:
-        parts = torch_parts(spec.product_layer(), library)
-        [term] = parts.selection.terms
-        slots |= {"product": term, "product_function": parts.op_function(term)}
-    summary, *classes = (
-        render(f"network/{name}.py.jinja", **slots)
-        for name in (f"{spec.data}_summary", spec.data, "layers")
-    )
-    schedules = [layer.schedule_source() for layer in layers.values()]
-    body = "\n\n".join(
-        [*classes, *library.public_classes(), *schedules, library.helpers()]
-    )
-    source = "\n".join([summary, library.imports(), body])
-    check_class_name(spec.class_name, source)
-    return format_python(source.replace(CLASS_SLOT, spec.class_name), spec.line_length)
-
-
-def _local_source(spec: NetworkSpec) -> str:
-    from ..backends.choice import torch_parts
-    from ..backends.python.library import Library
-    from ..backends.python.source import CLASS_SLOT, check_class_name, format_python
-    from ..backends.render import render
-    from ..backends.torch.packed import define_packing
-
-    library = Library(spec.line_length, spec.runtime)
-    layers = {role: torch_parts(each, library) for role, each in spec.layers().items()}
-    products, terms = layers["products"], layers["products"].selection.terms
-    define_packing([products])
-    slots = {"class_name": CLASS_SLOT, "use": library.use, "k": spec.order, **layers}
-    slots |= {"message": terms[0].function_name, "walk": terms[-1].function_name}
-    summary, classes = (
-        render(f"network/{name}.py.jinja", **slots)
-        for name in ("local_summary", "local")
-    )
-    functions = list(map(products.op_function, terms))
-    functions += [layers["linear"].schedule_source()] if "linear" in layers else []
-    body = "\n\n".join(
-        [classes, *library.public_classes(), *functions, library.helpers()]
-    )
-    source = "\n".join([summary, library.imports(), body])
-    check_class_name(spec.class_name, source)
-    return format_python(source.replace(CLASS_SLOT, spec.class_name), spec.line_length)

@@ -34,7 +34,8 @@ def build(order=2, multiplies=True, native=False, edge_channels=2, **settings):
             tensor.uniform_(0.5, 2)
         elif tensor.is_floating_point():
             tensor.normal_(std=0.3)
-    nn.init.constant_(net.pool.bias, 1)  # so that its ReLU hides little
+    if net.level == "graph":
+        nn.init.constant_(net.pool.bias, 1)  # so that its ReLU hides little
     return net.eval()
 
 
@@ -85,14 +86,22 @@ def by_definition(net, x, edge_index, edge_attr, multiplies):
         if repeats := [e for e, pair in enumerate(pairs) if pair == [i, j]]:
             mean = edge_attr[repeats].mean(0)
             hidden[i, j] += net.edge_encoder(torch.cat([mean, x.new_ones(1)]))
-    if net.pool.k1 != 2:
+    layer = net.blocks[0].layer
+    if layer.k1 != 2:
         hidden = oracle.sample_output(net.lift, hidden, n)
-    divisor = net.pool.reference_n or (1 if net.pool.aggregation == "sum" else n)
+    divisor = layer.reference_n or (1 if layer.aggregation == "sum" else n)
     for block in net.blocks:
         update = oracle.sample_output(block.layer, hidden, n)
         if multiplies:
             update = update + product_of(block, hidden, n, divisor)
         hidden = hidden + normalised(block.norm, update).relu()
+    if net.level == "node":
+        return net.decoder(hidden[(range(n),) * layer.k1])
+    source, target = edge_index
+    if net.level == "edge" and layer.k1 == 1:
+        return net.decoder(torch.cat([hidden[source], hidden[target]], 1))
+    if net.level == "edge":
+        return net.decoder(hidden[source, *[target] * (layer.k1 - 1)])
     return net.decoder(oracle.sample_output(net.pool, hidden, n).relu())
 
 
@@ -140,6 +149,16 @@ def test_neither_the_batch_nor_the_numbering_matters(order, multiplies, batch):
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@each_kind
+@pytest.mark.parametrize("level", ["node", "edge"])
+def test_nodes_and_edges_get_their_definition(order, multiplies, level):
+    net, graphs = build(order, multiplies, level=level, layers=1), awkward_graphs()
+    expected = [
+        by_definition(net, *each, multiplies) for each in graphs if len(each[0])
+    ]
+    assert_same(net(*batched(graphs)), torch.cat(expected))
+
+
 def test_it_takes_a_pytorch_geometric_batch():
     from torch_geometric import EdgeIndex
     from torch_geometric.data import Batch, Data

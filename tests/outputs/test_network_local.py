@@ -1,4 +1,4 @@
-"""The graph networks whose products run along the edges, and every network's levels."""
+"""The graph networks whose products run along the edges."""
 
 from functools import cache
 
@@ -84,7 +84,7 @@ def test_it_finds_the_distances(n, seed):
     x, edge_index, edge_attr = graph(n, list(digraph.edges))
     found = build(2)._read(x, edge_index, edge_attr, None, None).distances
     expected = torch.tensor(networkx.floyd_warshall_numpy(digraph)).clamp(max=8)
-    assert_same(found, torch.eye(9).double()[expected.long().flatten()])
+    assert_same(found, expected.long().flatten())
 
 
 @needs_compiler

@@ -30,6 +30,7 @@ class LayerParts(PythonParts):
     op_printer_type = OneOp
     random_input, rank = "torch.randn({})", "x.dim()"
     fast_path: FastPath | None = None
+    in_network = False  # whose file has one Packing for all its layers
 
     def printer(self, sets_name: str = "n") -> Dense:
         return cast(Dense, super().printer(sets_name))

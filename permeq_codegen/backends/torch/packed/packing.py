@@ -14,7 +14,7 @@ from ..parts import LayerParts
 
 
 def define_packing(layers: Sequence[LayerParts]) -> str:
-    """One Packing for these layers of one file. A file's first call decides.
+    """One Packing for these layers of one file.
 
     They have the same storage and index sets, and if sparse the same listed tensors.
     """

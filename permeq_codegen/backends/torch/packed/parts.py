@@ -43,7 +43,7 @@ class PackedParts(LayerParts):
         return printer
 
     def packing_class(self) -> str:
-        return define_packing([self])
+        return "Packing" if self.in_network else define_packing([self])
 
     def space(self, side: Literal["inputs", "outputs"], tensor: TensorSpec) -> str:
         """The name of a tensor's space, in quotes."""

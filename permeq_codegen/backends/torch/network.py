@@ -1,0 +1,44 @@
+"""A network's file, from its templates and the parts of its layers."""
+
+from collections.abc import Mapping
+
+from ...spec.layer import LayerSpec
+from ..choice import torch_parts
+from ..python.expressions import Axes
+from ..python.library import Library
+from ..python.source import CLASS_SLOT, check_class_name, format_python
+from ..render import render
+from .packed import define_packing
+
+
+def network_source(
+    kind: str,
+    specs: Mapping[str, LayerSpec],
+    library: Library,
+    class_name: str,
+    **slots: object,
+) -> str:
+    """`kind` names the templates, and `specs` has each layer by its role there.
+
+    Of the layer "products", a network takes the op functions alone.
+    """
+    parts = {
+        role: torch_parts(spec, library, "" if kind == "local" else f"_{role}")
+        for role, spec in specs.items()
+    }
+    layers = [layer for role, layer in parts.items() if role != "products"]
+    for layer in layers:
+        layer.in_network = True
+    if kind != "set":
+        define_packing([parts["products"]] if kind == "local" else layers)
+    terms = specs["products"].selection.terms if "products" in specs else ()
+    functions = [parts["products"].op_function(term) for term in terms]
+    slots |= {"class_name": CLASS_SLOT, "use": library.use, "layers": layers}
+    slots |= {"lift": None, "product_ops": terms, "axes": Axes, **parts}
+    names = [f"{kind}_summary", kind, *["layers"] * (kind != "local")]
+    summary, *classes = (render(f"network/{name}.py.jinja", **slots) for name in names)
+    functions += [layer.schedule_source() for layer in layers]
+    body = [*classes, *library.public_classes(), *functions, library.helpers()]
+    source = "\n".join([summary, library.imports(), "\n\n".join(body)])
+    check_class_name(class_name, source)
+    return format_python(source.replace(CLASS_SLOT, class_name), library.width)
