@@ -27,7 +27,7 @@ _Outputs = TypeVar("_Outputs")  # a tensor or a dict of them, as the biases are
 
 
 class _Native:
-    """Is called as `schedule` is. A bare tensor has the name "".
+    """Runs the kernels, with `schedule`'s arguments. A bare tensor has the name "".
 
     `inputs` and `outputs` give each tensor's index sets, and `weights` each weight's
     input and output, all in the order in which `kernels` declares them.
@@ -73,9 +73,8 @@ class _Native:
         if self.keys[0] or hasattr(layer, "exponent"):  # integers are cast to floats
             tensors = [t for t in tensors if t.is_floating_point() or t.is_complex()]
         tensors += layer.parameters()
-        if not (
-            _is_linear(layer.aggregation, layer.reference_n) and _suit_kernels(tensors)
-        ):
+        linear = _is_linear(layer.aggregation, layer.reference_n)
+        if not linear or not _suit_kernels(tensors):
             return False
         channels = _listed(layer.in_channels, self.inputs)
         channels += _listed(layer.out_channels, self.outputs)
@@ -110,9 +109,7 @@ class _Native:
         samples, extents, layouts, divisors, shapes = batch
         rows = [math.prod(shape) for shape in shapes]
         ys = self.operator(tensors, layouts, samples, extents, divisors, rows)
-        return [
-            y.view(*shape, y.shape[-1]) for y, shape in zip(ys, shapes, strict=True)
-        ]
+        return [y.view(*s, y.shape[-1]) for y, s in zip(ys, shapes, strict=True)]
 
     def _fit(self, given: _Operands) -> bool:
         """If not, the schedule raises PyTorch's own error."""

@@ -69,6 +69,8 @@ __attribute__((noinline)) inline const Real* pack(const Mixer& mixer,
   return packed;
 }
 
+constexpr int kRowStep = 24;  // every tile's height divides it
+
 // Rows whose cells have the same number of ties between their indices.
 struct Chunk : Rows {
   int ties;

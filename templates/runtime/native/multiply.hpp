@@ -57,8 +57,6 @@ void tiles(Index count, Index depth, const Real* a, const Real* b, Real* c,
 using Tiles = void (*)(Index, Index, const Real*, const Real*, Real*, const Strides&,
                        bool, Prefetcher&);
 
-constexpr int kRowStep = 24;  // every tile's height divides it
-
 // A [height, width] matrix stored as strips of columns, each as wide as a tile.
 struct Strips {
   int height, vectors, tile_vectors, tile_rows, width, count, last_vectors;
