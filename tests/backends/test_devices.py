@@ -183,8 +183,6 @@ def test_the_meta_check_sees_an_index_on_the_cpu_and_a_read():
 
 @each_layer_and_path
 def test_a_step_stays_on_its_device_and_reads_no_value(name, path):
-    if (name, path) == ("product", "sparse"):
-        pytest.xfail("a sparse product reads counts when it first lists its tuples")
     for aggregation in aggregations(name, path):
         trial = Trial(name, path, aggregation)
         layer, x, described = trial.moved("meta", torch.float32)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from layers import assert_same, make, sample
 
-from benchmarks import compare
+from benchmarks import compare, products
 from benchmarks.__main__ import main
 from benchmarks.algorithm2 import Algorithm2
 from benchmarks.cases import plain
@@ -80,3 +80,15 @@ def test_sparse_memory_follows_the_cells(unformatted):
     )
     usual, large = memory_row(case), memory_row(ten_times(case))
     assert large == pytest.approx([10 * figure for figure in usual], rel=0.1)
+
+
+def test_the_products_baselines_compute_the_product(unformatted):
+    sizes = torch.tensor([3, 1, 5])
+    x = [torch.randn(35, 4) for _ in range(2)]
+    pairs = zip(*(each.split([9, 1, 25]) for each in x), sizes, strict=True)
+    blocks = [(a.view(n, n, 4), b.view(n, n, 4)) for a, b, n in pairs]
+    ys = [torch.einsum("abz,bcz->acz", *pair).flatten(0, 1) for pair in blocks]
+    for run in products.padded(sizes), products.packed(sizes, native=False):
+        torch.testing.assert_close(run(*x), torch.cat(ys))
+    ours, indexing, inputs = products.messages(50, native=False)
+    torch.testing.assert_close(ours(*inputs), indexing(*inputs))

@@ -39,7 +39,8 @@ class _ContractionOperator:
             return grads, *[None] * len(ctx.fields), [None] * len(contraction.layout)
 
         self.compute, name = compute, compute.__name__.strip("_")
-        while hasattr(torch.ops.permeq, name):  # another file has taken it
+        defined = vars(torch)["ops"].permeq  # cloudpickle fails on a plain torch.ops
+        while hasattr(defined, name):  # another file has taken it
             name += "x"
         self.operator: Any = torch.library.custom_op(
             f"permeq::{name}", run, mutates_args=(), schema=self.schema

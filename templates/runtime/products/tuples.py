@@ -49,6 +49,8 @@ def _matching_tuples(terms: Sequence[str], spaces: Sequence[_Space]) -> Tensor:
         known = {a: index.index_select(0, parent) for a, index in known.items()}
         known[letter] = candidates.index_select(0, place)
     rows = [space.find(sample, [known[a] for a in term]) for term, space in tensors]
+    if len(listed) == 1:  # so every tuple matches
+        return torch.stack(rows)
     stored = [row < space.rows for row, space in zip(rows, spaces, strict=True)]
     matches = functools.reduce(torch.logical_and, stored).nonzero()[:, 0]
     return torch.stack([row.index_select(0, matches) for row in rows])
