@@ -41,9 +41,12 @@ class Regressor(nn.Module):
             module = load_network(args.order, data="graph", local=True, native=True)
             self.network = module.GraphNetwork(width, width, width, outputs, **options)
 
-    def forward(self, graphs: Batch) -> Tensor:
+    def embedded(self, graphs: Batch) -> tuple[Tensor, Tensor]:
         x = self.nodes(graphs.x + self.first_rows).sum(1)
-        edge_attr = self.edges(graphs.edge_attr)
+        return x, self.edges(graphs.edge_attr)
+
+    def forward(self, graphs: Batch) -> Tensor:
+        x, edge_attr = self.embedded(graphs)
         y = self.network(x, graphs.edge_index, edge_attr, graphs.batch, len(graphs.y))
         output: Tensor = y + self.bias
         return output

@@ -5,6 +5,7 @@ from functools import cache
 import networkx
 import pytest
 import torch
+from example_tools import example
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from layers import assert_same, calls, needs_compiler, with_gradients
@@ -43,6 +44,14 @@ def test_neither_the_batch_nor_the_numbering_matters(order, level, aggregation):
     moved = net(x[nodes], nodes.argsort()[edge_index[:, columns]], edge_attr[columns])
     rows = {"graph": [0], "node": nodes, "edge": columns}[level]
     assert_same(moved, net(x, edge_index, edge_attr)[rows])
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_order_2_equals_the_network_written_by_hand(training):
+    net, (x, *rest) = build(2).train(training), batched(awkward_graphs())
+    by_hand = example("padded_network").padded_forward
+    expected = with_gradients(net, lambda x: by_hand(net, x, *rest), x)
+    assert_same(with_gradients(net, lambda x: net(x, *rest), x), expected)
 
 
 @each_order

@@ -46,6 +46,8 @@ def test_the_code_runs(page, cli, tmp_path, monkeypatch):
             if language == "python":
                 sys.path_importer_cache.pop(str(tmp_path), None)
                 exec(code, namespace)
+            elif code.startswith("# pyproject.toml"):
+                Path("pyproject.toml").write_text(code)
             elif language == "sh":
                 for command in commands(code):
                     result = cli(*shlex.split(command, comments=True))
