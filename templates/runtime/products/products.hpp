@@ -25,12 +25,19 @@ inline void contract_samples(const Contraction& c, Call& call) {
   Offsets origin = {};
   Index work = 0;
   for (Index sample = 0; sample < c.samples; sample++) {
-    const Sample s(c, sample);
-    const Index terms = s.cells[0] * (s.summed.count + 1);
-    if (terms) samples.push_back({sample, terms, 0, 1, origin});
-    for (int x = 0; x <= c.factors; x++)
-      origin[x] += s.cells[x] * c.operands[x].channels;
-    work += terms;
+    Task task{sample, 1, 0, 1, origin};
+    Index seen = 0;  // a bit for each letter
+    for (int x = 0; x <= c.factors; x++) {
+      Index values = c.operands[x].channels;
+      for (const char* l = c.operands[x].letters; *l; seen |= 1 << *l++) {
+        const Index size = c.size(*l - 1, sample);
+        values *= size;
+        if (!(seen >> *l & 1)) task.work *= x ? size + 1 : size;  // an empty sum is 0
+      }
+      origin[x] += values;
+    }
+    if (task.work) samples.push_back(task);
+    work += task.work;
   }
   for (int x = 0; x <= c.factors; x++)
     if (origin[x] != c.operands[x].rows * c.operands[x].channels) misfit();

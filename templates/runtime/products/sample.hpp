@@ -22,6 +22,7 @@ struct Loops {
   Offsets at(Index step, Offsets from = {}) const {
     for (int d = 0; step; d++) {
       const Index index = d + 1 < depth ? step % sizes[d] : step;
+#pragma GCC unroll 5
       for (int x = 0; x < kOperands; x++) from[x] += index * strides[d][x];
       step = d + 1 < depth ? step / sizes[d] : 0;
     }
