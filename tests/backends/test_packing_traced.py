@@ -81,13 +81,18 @@ def test_what_a_compiled_inference_sorts_is_not_used_in_training():
     agrees(batch, batch.layer)
 
 
-def test_inductor_sums_in_chunks():
-    layer = make_for(plain(1, 0), (1, 1), storage="packed")
-    x, packing = torch.randn(9000, 1).double(), file_of(layer).Packing([1000, 8000])
-    expected = torch.stack([x[:1000].mean(0), x[1000:].mean(0)]) @ layer.weight[0]
-    with torch.no_grad():
-        y = torch.compile(layer, fullgraph=True)(x, packing)
-    assert_same(y, expected + layer.bias)
+def test_inductor_gives_the_gradients_of_long_sums_under_autocast():
+    """Two ways of writing these sums are compiled to wrong results, silently."""
+    layer = make_for(plain(2, 2), (4, 4), dtype=torch.float32, storage="sparse")
+    cells = torch.randint(3000, [2, 15_000]).unique(dim=1)
+    x, packing = torch.rand(cells.shape[1], 4), file_of(layer).Packing([3000], cells)
+    found = []
+    for run in layer, torch.compile(layer, fullgraph=True):
+        with torch.autocast("cpu", torch.bfloat16):
+            y = run(x, packing)
+        found.append([y, *torch.autograd.grad(y, [*layer.parameters()], x.to(y))])
+    for ours, eager in zip(*found, strict=True):
+        assert (ours - eager).abs().max() < 0.02 * eager.abs().max()
 
 
 @each_storage

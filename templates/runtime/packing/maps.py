@@ -44,6 +44,7 @@ class _Map:
             y: Tensor = _linear(self.gathering().sums, self.scatter, x)
             return y
         y = _wide(x) if self.summed else x  # the backward pass is a sum
+        y = _fenced(y) if torch.compiler.is_dynamo_compiling() else y
         if not self.target.complete:
             y = nn.functional.pad(y, (0, 0, 0, 1))
         for index, _ in self.stages()[::-1]:
@@ -60,7 +61,7 @@ class _Map:
         y = _wide(x) if self.summed else x
         for index, rows in self.stages():
             y = y.new_zeros(rows, y.shape[1]).index_add(0, index, y)
-        return (y if self.target.complete else y[:-1]).to(x.dtype)
+        return _fenced(y if self.target.complete else y[:-1]).to(x.dtype)
 
     def pool(
         self, x: Tensor, aggregation: str, reference_n: Mapping[str, float | None]
@@ -72,7 +73,7 @@ class _Map:
             if covers is not None:
                 index = index.masked_fill(covers == 0, self.target.rows)
             covered = nn.functional.pad(self.covered(), (0, 0, 0, 1))
-            return _segment_max(wide, index, covered == 0)[:-1].to(x.dtype)
+            return _fenced(_segment_max(wide, index, covered == 0)[:-1]).to(x.dtype)
         if aggregation == "mean" and covers is not None:
             wide = wide * covers.unsqueeze(1)  # x holds means, of unequal counts
         return self.divided(self.scatter(wide), aggregation, reference_n).to(x.dtype)
@@ -182,6 +183,17 @@ class _Map:
 def _wide(x: Tensor) -> Tensor:
     """Half precision would overflow in a sum, or lose its terms: CUDA adds in it."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def _fenced(x: Tensor) -> Tensor:
+    """x, which an indexed sum gave, or whose gradient one will give.
+
+    On the CPU, Inductor 2.13 may run an elementwise step before the indexed sum that
+    it reads, if it can flatten that step's loops. A mask on the channels prevents it.
+    """
+    if not (x.is_cpu and torch.compiler.is_compiling()):
+        return x
+    return x.masked_fill(torch.arange(x.shape[1], device="cpu") < 0, 0)
 
 
 def _in_chunks(index: Tensor, order: Tensor, rows: int) -> tuple[Tensor, Tensor]:

@@ -40,8 +40,8 @@ def _fill_padding(x: Tensor, axes: Sequence[_IndexSet], value: float = 0) -> Ten
     real = None
     for dim, n in enumerate(axes, -1 - len(axes)):
         if n.mask is not None:
-            own = _along(n.mask, dim, x)
-            real = own if real is None else real & own
+            mask = _along(n.mask, dim, x)
+            real = mask if real is None else real & mask
     return (x if real is None else torch.where(real, x, value)).contiguous()
 
 

@@ -22,8 +22,8 @@ class _BasisChange(_Merges):
             index = rows.view(-1, *[1] * (terms.dim() - 1)).expand_as(terms)
             return total.scatter_add(0, index, terms)
 
-        (own,), *rows = self._indices(weight.device)
-        free = add(weight.new_zeros(self.size, *weight.shape[1:]), own, weight)
+        (places,), *rows = self._indices(weight.device)
+        free = add(weight.new_zeros(self.size, *weight.shape[1:]), places, weight)
         for (lost, _), (sources, targets) in zip(self.steps, rows, strict=True):
             terms = -free.index_select(0, sources)
             if lost and powers:

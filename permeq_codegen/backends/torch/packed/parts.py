@@ -102,7 +102,7 @@ class PackedParts(LayerParts):
 
     def bias_arguments(self, y: TensorSpec) -> str:
         """The patterns of an output's biases, and its index sets."""
-        patterns = literal([letters(own) for own in self.selection.output_biases[y]])
+        patterns = literal([letters(row) for row in self.selection.output_biases[y]])
         if self.signature.is_plain:
             patterns = "self.bias_patterns"
         elif len(patterns) > self.spec.line_length and not self.selection.symmetric:
