@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <memory>
 #include <thread>
+#include <vector>
 
 static void fork_threads(void (*task)(void*), void* shared, unsigned count, unsigned) {
   std::vector<std::thread> threads;

@@ -3,6 +3,7 @@
 from ..render import TEMPLATES
 
 _FOLDER = TEMPLATES / "runtime" / "native"
+_LIGHT = "<array>", "<cstdint>"
 
 
 def runtime_source(*roots: str) -> tuple[str, str]:
@@ -28,4 +29,8 @@ def runtime_source(*roots: str) -> tuple[str, str]:
 
 
 def runtime_text(*roots: str) -> str:
-    return "\n\n".join(runtime_source(*roots))
+    """A layer's kernels compile faster without most of the standard library."""
+    includes, body = runtime_source(*roots)
+    light = [line for line in includes.splitlines() if line[9:] in _LIGHT]
+    others = [line for line in includes.splitlines() if line not in light]
+    return "\n".join([*light, "#ifndef PERMEQ_LAYER_ONLY", *others, "#endif", "", body])

@@ -14,7 +14,7 @@ struct Gram {
   template <int K, int N>
   static constexpr Gram of(Index a_row, Index b_row) {
     constexpr Strips c(K, N);
-    constexpr int rows = std::min(K, c.tile_rows > 8 && K % 8 == 0 ? 8 : c.tile_rows);
+    constexpr int rows = smaller(K, c.tile_rows > 8 && K % 8 == 0 ? 8 : c.tile_rows);
     constexpr int rest = K % rows ? K % rows : rows;
     return {c, {a_row, b_row, c.width}, rows,
             {tiles<rows, c.tile_vectors, 1>, tiles<rest, c.tile_vectors, 1>},
@@ -30,9 +30,9 @@ struct Gram {
     for (Index k = 0; k < shape.height; k += band)
       for (Index strip = strips.first; strip < strips.last; strip++)
         for (Index row = 0; row < rows; row += step) {
-          const Index height = std::min(band, shape.height - k);
+          const Index height = smaller(band, shape.height - k);
           const Index count = height / tile_rows, done = count * tile_rows;
-          const Index depth = std::min(step, rows - row);
+          const Index depth = smaller(step, rows - row);
           const Real* left = a + row * strides.a + k;
           const Real* right = b + row * strides.b + strip * shape.width;
           Real* out = c + shape.at(strip, k);

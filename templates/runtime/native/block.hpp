@@ -46,7 +46,7 @@ struct Group {
   const int (*permutations)[kMaxOrder];
   const int* zero_from;  // a plane is 0 at cells with so many ties, or more
   const Term *terms, *terms_end;
-  Cells::Lister list;
+  Lister* list;
   void (*into)(Real* data, Index plane, Index count), (*back)(Real*, Index, Index);
 };
 
@@ -55,7 +55,7 @@ struct Identity {
   static constexpr int degree = 0, size = 1;
   static constexpr int permutations[1][kMaxOrder] = {}, zero_from[1] = {1};
   static constexpr Term terms[1] = {};
-  static constexpr Cells::Lister list = list_every_cell;
+  static constexpr Lister* list = list_every_cell;
   template <bool Back>
   static void transform(Real*, Index, Index) {}
 };

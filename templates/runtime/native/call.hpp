@@ -1,8 +1,6 @@
 // What one call of a layer works with: its memory, its threads and its arguments.
 #pragma once
-#include <algorithm>
 #include <atomic>
-#include <cstdlib>
 #include <new>
 #include <vector>
 
@@ -14,6 +12,95 @@
 #define PERMEQ_COMMON inline
 #endif
 
+// A contiguous tensor. One that the call does not use has no size to check.
+struct Argument {
+  Real* data = nullptr;
+  Index bytes = -1;
+};
+
+// Ends a call whose arguments do not have the sizes that the kernels expect.
+struct Misfit {};
+[[noreturn]] inline void misfit() {
+#ifdef __cpp_exceptions
+  throw Misfit{};
+#else
+  __builtin_abort();
+#endif
+}
+
+// An index set as the caller has it: dense, dense with a mask, or packed.
+struct SetArgument {
+  Index extent;               // the length of a dense axis
+  const unsigned char* mask;  // [samples, extent], or null
+  const Index* sizes;         // [samples] if packed, or null
+  double divisor;             // of a sum; 0 for each sample's own size
+};
+
+// The part [first, last) of `count` things that falls to one of several tasks.
+struct Range {
+  Index first, last;
+  Index count() const { return last - first; }
+  Range part(Index task, Index tasks) const {
+    return {first + count() * task / tasks, first + count() * (task + 1) / tasks};
+  }
+};
+
+// A lambda behind a pointer, so that the code around it is compiled only once.
+template <class... Arguments>
+class Function {
+ public:
+  template <class Body>
+  Function(const Body& body)
+      : body_(&body), run_([](const void* erased, Arguments... arguments) {
+          (*static_cast<const Body*>(erased))(arguments...);
+        }) {}
+  void operator()(Arguments... arguments) const { run_(body_, arguments...); }
+
+ private:
+  const void* body_;
+  void (*run_)(const void*, Arguments...);
+};
+
+class Memory;
+struct Storage;
+
+struct Call {
+  // GOMP_parallel, from the OpenMP runtime that the process already has.
+  using Fork = void (*)(void (*)(void*), void*, unsigned, unsigned);
+
+  Memory& memory;
+  Index samples;
+  const SetArgument* sets;  // these two are read in order, as the kernels declare them
+  const Argument* arguments;
+  Fork fork = nullptr;
+  Index threads = 1;
+  bool keeps = false;  // whether the sums go to `kept`, for the backward pass to read
+  Real* kept = nullptr;
+  Index kept_size = 0;
+  bool input_gradients = false, weight_gradients = false;
+  Memory* packed = nullptr;  // if the weights never change, they are packed once, here
+  bool packed_already = false;
+  const Storage* given = nullptr;  // the last of the caller's tensors
+
+  // The next argument, which is to hold `count` numbers.
+  Real* next(Index count) {
+    const Argument given = *arguments++;
+    if (given.bytes >= 0 && given.bytes != count * Index(sizeof(Real))) misfit();
+    return given.data;
+  }
+
+  // How many tasks are worth starting for this many operations on vectors.
+  Index tasks(Index work) const { return smaller(larger(work / 8192, 1), threads); }
+
+  // A result depends on how work is cut into tasks, never on which thread runs one.
+  void parallel(Index tasks, Function<Index> task) const;
+
+  void split(Range all, Index tasks, Function<Range> body) const {
+    parallel(tasks, [&](Index task) { body(all.part(task, tasks)); });
+  }
+};
+
+#ifndef PERMEQ_LAYER_ONLY
 // A stack of buffers. They outlive their use, so a repeated call allocates nothing.
 class Memory {
  public:
@@ -76,101 +163,17 @@ class Memory {
   std::vector<Buffer> buffers_;
 };
 
-// A contiguous tensor. One that the call does not use has no size to check.
-struct Argument {
-  Real* data = nullptr;
-  Index bytes = -1;
-};
-
-// Ends a call whose arguments do not have the sizes that the kernels expect.
-struct Misfit {};
-[[noreturn]] inline void misfit() {
-#ifdef __cpp_exceptions
-  throw Misfit{};
-#else
-  std::abort();
-#endif
+PERMEQ_COMMON void Call::parallel(Index tasks, Function<Index> task) const {
+  if (tasks == 1) return task(0);
+  struct Queue {
+    Function<Index> task;
+    Index tasks;
+    std::atomic<Index> next{0};
+  } queue{task, tasks};
+  const auto drain = [](void* shared) {
+    Queue& from = *static_cast<Queue*>(shared);
+    for (Index t; (t = from.next++) < from.tasks;) from.task(t);
+  };
+  fork(drain, &queue, unsigned(threads), 0);
 }
-
-// An index set as the caller has it: dense, dense with a mask, or packed.
-struct SetArgument {
-  Index extent;               // the length of a dense axis
-  const unsigned char* mask;  // [samples, extent], or null
-  const Index* sizes;         // [samples] if packed, or null
-  double divisor;             // of a sum; 0 for each sample's own size
-};
-
-// The part [first, last) of `count` things that falls to one of several tasks.
-struct Range {
-  Index first, last;
-  Index count() const { return last - first; }
-  Range part(Index task, Index tasks) const {
-    return {first + count() * task / tasks, first + count() * (task + 1) / tasks};
-  }
-};
-
-// A lambda behind a pointer, so that the code around it is compiled only once.
-template <class... Arguments>
-class Function {
- public:
-  template <class Body>
-  Function(const Body& body)
-      : body_(&body), run_([](const void* erased, Arguments... arguments) {
-          (*static_cast<const Body*>(erased))(arguments...);
-        }) {}
-  void operator()(Arguments... arguments) const { run_(body_, arguments...); }
-
- private:
-  const void* body_;
-  void (*run_)(const void*, Arguments...);
-};
-
-struct Storage;
-
-struct Call {
-  // GOMP_parallel, from the OpenMP runtime that the process already has.
-  using Fork = void (*)(void (*)(void*), void*, unsigned, unsigned);
-
-  Memory& memory;
-  Index samples;
-  const SetArgument* sets;  // these two are read in order, as the kernels declare them
-  const Argument* arguments;
-  Fork fork = nullptr;
-  Index threads = 1;
-  bool keeps = false;  // whether the sums go to `kept`, for the backward pass to read
-  Real* kept = nullptr;
-  Index kept_size = 0;
-  bool input_gradients = false, weight_gradients = false;
-  Memory* packed = nullptr;  // if the weights never change, they are packed once, here
-  bool packed_already = false;
-  const Storage* given = nullptr;  // the last of the caller's tensors
-
-  // The next argument, which is to hold `count` numbers.
-  Real* next(Index count) {
-    const Argument given = *arguments++;
-    if (given.bytes >= 0 && given.bytes != count * Index(sizeof(Real))) misfit();
-    return given.data;
-  }
-
-  // How many tasks are worth starting for this many operations on vectors.
-  Index tasks(Index work) const { return std::clamp<Index>(work / 8192, 1, threads); }
-
-  // A result depends on how work is cut into tasks, never on which thread runs one.
-  __attribute__((noinline)) void parallel(Index tasks, Function<Index> task) const {
-    if (tasks == 1) return task(0);
-    struct Queue {
-      Function<Index> task;
-      Index tasks;
-      std::atomic<Index> next{0};
-    } queue{task, tasks};
-    const auto drain = [](void* shared) {
-      Queue& from = *static_cast<Queue*>(shared);
-      for (Index t; (t = from.next++) < from.tasks;) from.task(t);
-    };
-    fork(drain, &queue, unsigned(threads), 0);
-  }
-
-  void split(Range all, Index tasks, Function<Range> body) const {
-    parallel(tasks, [&](Index task) { body(all.part(task, tasks)); });
-  }
-};
+#endif

@@ -21,7 +21,7 @@ _FORWARD_SOURCE = """
 extern template void run_backward(const Layer&);
 extern "C" __attribute__((visibility("default"))) Index run(
     const Request* request, const SetArgument* sets, const Argument* given) {
-  return serve<Layer>(*request, sets, given);
+  return serve(*request, sets, given, run_job<Layer>);
 }"""
 _BACKWARD_SOURCE = "template void run_backward(const Layer&);"
 

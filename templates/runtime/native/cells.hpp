@@ -34,20 +34,23 @@ struct Rows : Range {
   void each_run(const Body& body) const {
     const Run* run = runs;
     for (Index row = first, end = last; row < end; row = (++run)->row)
-      body(*run, row - run->row, std::min(end, run[1].row) - row);
+      body(*run, row - run->row, smaller(end, run[1].row) - row);
   }
 };
 
+class Cells;
+using Lister = void(Cells&, Index s, int ties);  // which calls Cells::add
+Lister list_every_cell;
+
+#ifndef PERMEQ_LAYER_ONLY
 // Numbers the cells of a batch as rows. Those with equal indices may be listed apart:
 // first come the cells with no such tie, then those with one, and then with two.
 class Cells {
  public:
-  using Lister = void (*)(Cells&, Index s, int ties);  // which calls `add`
-
   const Axes axes;
   Index rows = 0;
 
-  Cells(Call& call, Axes of, Lister list) : axes(of) {
+  Cells(Call& call, Axes of, Lister* list) : axes(of) {
     for (const bool fill : {false, true}) {  // the first time only counts
       if (fill) runs_ = call.memory.take<Run>(count_ + 1);
       count_ = rows = 0;
@@ -78,9 +81,6 @@ class Cells {
   Index count_ = 0, starts_[4] = {};
 };
 
-void list_every_cell(Cells& cells, Index s, int ties);
-
-#ifndef PERMEQ_LAYER_ONLY
 PERMEQ_COMMON void list_every_cell(Cells& cells, Index s, int ties) {
   const Axes& axes = cells.axes;
   const Index length = axes.order ? axes.size(s, axes.order - 1) : 1;

@@ -1,7 +1,5 @@
 // A loop over the real cells of a tensor, shared out among the threads.
 #pragma once
-#include <algorithm>
-
 #include "cells.hpp"
 
 void share_cells(Call& call, Axes axes, Index vectors, Function<const Rows&> body);
@@ -10,7 +8,7 @@ void share_cells(Call& call, Axes axes, Index vectors, Function<const Rows&> bod
 template <int Channels, int Order, class Body>
 void each(Call& call, Axes axes, const Body& body) {
   const auto loop = [&](const Run& run, Index skip, Index length) {
-    constexpr int last = std::max(Order - 1, 0);
+    constexpr int last = larger(Order - 1, 0);
     At at = run.at;
     for (at[last] += skip; length--; at[last]++) visit<Order>(body, run.sample, at);
   };

@@ -16,23 +16,37 @@ struct Request {
   Argument kept;  // without it, a pass takes the sums itself
 };
 
-constexpr Index kNoMemory = -1, kMisfit = -2;
-
-// Each calling thread keeps up to so much scratch memory, not to fault it in again.
-#ifndef PERMEQ_KEPT_BYTES
-#define PERMEQ_KEPT_BYTES (256 << 20)
-#endif
-
 // A function apart, so that the two passes can be compiled side by side.
 template <class Kernels>
 void run_backward(const Kernels& kernels) {
   kernels.backward();
 }
 
-// Returns the size of `kept` if asked, or else the bytes of its scratch memory.
 template <class Kernels>
-Index serve(const Request& request, const SetArgument* sets,
-            const Argument* tensors) try {
+void run_job(Call& call, const Request& request) {
+  const Kernels kernels{call};
+  if (request.job == Job::kKeptSize) return;
+  if (call.keeps && request.kept.bytes != call.kept_size * Index(sizeof(Real)))
+    misfit();
+  if (request.job == Job::kSums || !call.keeps) kernels.sums();
+  if (request.job == Job::kForward) kernels.forward();
+  if (request.job == Job::kBackward) run_backward(kernels);
+}
+
+// Returns the size of `kept` if asked, or else the bytes of its scratch memory.
+// -1 means that memory ran out, and -2 that the arguments do not fit.
+Index serve(const Request& request, const SetArgument* sets, const Argument* tensors,
+            void (*job)(Call&, const Request&));
+
+#ifndef PERMEQ_LAYER_ONLY
+// Each calling thread keeps up to so much scratch memory, not to fault it in again.
+#ifndef PERMEQ_KEPT_BYTES
+#define PERMEQ_KEPT_BYTES (256 << 20)
+#endif
+
+PERMEQ_COMMON Index serve(const Request& request, const SetArgument* sets,
+                          const Argument* tensors,
+                          void (*job)(Call&, const Request&)) try {
   static thread_local Memory memory;
   struct Trim {
     ~Trim() { memory.trim(PERMEQ_KEPT_BYTES); }
@@ -43,16 +57,11 @@ Index serve(const Request& request, const SetArgument* sets,
   call.kept = request.kept.data;
   call.input_gradients = request.input_gradients;
   call.weight_gradients = request.weight_gradients;
-  const Kernels kernels{call};
-  if (request.job == Job::kKeptSize) return call.kept_size;
-  if (call.keeps && request.kept.bytes != call.kept_size * Index(sizeof(Real)))
-    return kMisfit;
-  if (request.job == Job::kSums || !call.keeps) kernels.sums();
-  if (request.job == Job::kForward) kernels.forward();
-  if (request.job == Job::kBackward) run_backward(kernels);
-  return memory.bytes();
+  job(call, request);
+  return request.job == Job::kKeptSize ? call.kept_size : memory.bytes();
 } catch (const std::bad_alloc&) {
-  return kNoMemory;
+  return -1;
 } catch (const Misfit&) {
-  return kMisfit;
+  return -2;
 }
+#endif

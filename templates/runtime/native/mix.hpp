@@ -6,6 +6,15 @@
 #include "block.hpp"
 
 #ifndef PERMEQ_LAYER_ONLY
+// For short rows, where a call of memcpy would take longer than the copying.
+inline void copy(const Real* from, Index count, Real* to) {
+  if (count < kLanes) return void(std::copy_n(from, count, to));
+  for (Index at = 0; at < count; at += kLanes) {
+    const Index start = std::min(at, count - kLanes);
+    store(to + start, load(from + start));
+  }
+}
+
 // The part of one op's [height, width] matrix that lies in one strip: `count` columns
 // from `first`, at `place` among the strips.
 struct Piece {

@@ -1,7 +1,5 @@
 // The matrix multiply, on tiles that stay in registers.
 #pragma once
-#include <algorithm>
-
 #include "call.hpp"
 #include "prefetch.hpp"
 
@@ -27,7 +25,7 @@ void tiles(Index count, Index depth, const Real* a, const Real* b, Real* c,
     Simd<kLanes>::Vector total[Height][Vectors] = {};
     Index k = 0;
     do {
-      const Index end = ahead.step() ? std::min(depth, k + step) : depth;
+      const Index end = ahead.step() ? smaller(depth, k + step) : depth;
       do {
         Simd<kLanes>::Vector row[Vectors];
 #pragma GCC unroll 4
@@ -65,8 +63,8 @@ struct Strips {
   constexpr Strips(int rows, int columns)
       : height(rows),
         vectors((columns + kLanes - 1) / kLanes),
-        tile_vectors(std::min(vectors, kRegisters == 32 ? 4 : 2)),
-        tile_rows(std::min(12, kRegisters * 3 / 4 / tile_vectors)),
+        tile_vectors(smaller(vectors, kRegisters == 32 ? 4 : 2)),
+        tile_rows(smaller(12, kRegisters * 3 / 4 / tile_vectors)),
         width(tile_vectors * kLanes),
         count((vectors + tile_vectors - 1) / tile_vectors),
         last_vectors(vectors - (count - 1) * tile_vectors),
@@ -97,7 +95,7 @@ struct Multiply {
     Prefetcher matrices;
     for (Index k = 0; k < shape.height; k += step)
       for (Index strip = strips.first; strip < strips.last; strip++) {
-        const Index depth = std::min(step, shape.height - k);
+        const Index depth = smaller(step, shape.height - k);
         if (!cells) {
           Index next = shape.at(strip + 1, k);
           if (strip + 1 == strips.last) next = shape.at(strips.first, k + depth);
@@ -112,12 +110,3 @@ struct Multiply {
       }
   }
 };
-
-// For short rows, where a call of memcpy would take longer than the copying.
-inline void copy(const Real* from, Index count, Real* to) {
-  if (count < kLanes) return void(std::copy_n(from, count, to));
-  for (Index at = 0; at < count; at += kLanes) {
-    const Index start = std::min(at, count - kLanes);
-    store(to + start, load(from + start));
-  }
-}

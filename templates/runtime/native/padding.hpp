@@ -32,7 +32,7 @@ PERMEQ_COMMON void prepare(Call& call, const Storage& tensor) {
   if (!tensor.data) return;
   call.memory.advise(tensor.data, size * Index(sizeof(Real)));
   const auto masked = [](const Set* set) { return set->stride > 0; };
-  if (std::none_of(axes.sets, axes.sets + axes.order, masked)) return;
+  if (std::none_of(axes.sets.data(), axes.sets.data() + axes.order, masked)) return;
   call.split({0, call.samples}, call.tasks(size / kLanes), [&](Range samples) {
     for (Index s = samples.first; s < samples.last; s++)
       clear_padding(tensor.data + tensor.start[s] * tensor.channels,

@@ -1,6 +1,5 @@
 // Memory that will be needed soon, fetched a little at a time during a multiply.
 #pragma once
-#include <algorithm>
 #include <cstdint>
 
 #include "vectors.hpp"
@@ -19,7 +18,7 @@ class Prefetcher {
 
   // Sets the pace so as to be done after this many multiplies of vectors.
   void spread(Index multiplies) {
-    pace_ = std::min<Index>(lines_ * kMultipliesPerStep / (multiplies + 1) + 1, 24);
+    pace_ = smaller(lines_ * kMultipliesPerStep / (multiplies + 1) + 1, 24);
   }
 
   void clear() { count_ = done_ = lines_ = 0; }

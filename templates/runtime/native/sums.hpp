@@ -22,11 +22,11 @@ struct Share {
     constexpr int lanes = Vectors::lanes;
     // The stack is small, so wide cells go in pieces. The short piece comes first, to
     // keep the last two vectors, which may overlap, together.
-    constexpr int most = std::min(Vectors::count, 256), odd = Vectors::count % most;
+    constexpr int most = smaller(Vectors::count, 256), odd = Vectors::count % most;
     const Index sample = s;
     const auto add = [&](Real* out, const At& at, Range ks) __attribute__((flatten)) {
       for (int end = odd ? odd : most; end <= Vectors::count; end += most) {
-        const int first = odd ? std::max(end - most, 0) : end - most;
+        const int first = odd ? larger(end - most, 0) : end - most;
         const int count = odd ? end - first : most;
         typename Simd<lanes>::Vector total[most] = {};
         for (Index k = ks.first; k < ks.last; k++) {

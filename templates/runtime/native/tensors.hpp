@@ -27,13 +27,13 @@ using At = std::array<Index, kMaxOrder>;
 // The index set of each axis.
 struct Axes {
   int order;
-  const Set* sets[kMaxOrder];
+  std::array<const Set*, kMaxOrder> sets;
 
   template <class... Sets>
   Axes(const Sets&... each) : order(sizeof...(each)), sets{&each...} {}
 
   bool operator==(const Axes& other) const {
-    return std::equal(sets, sets + kMaxOrder, other.sets);
+    return sets == other.sets;
   }
   Index size(Index s, int axis) const { return sets[axis]->size[s]; }
   Index cells(Index s, bool padded = false) const {
@@ -67,7 +67,7 @@ struct Tensor : Storage {
   template <class... Indices>
   Cell<Channels> operator()(Index s, Indices... indices) const {
     static_assert(sizeof...(indices) == Order);
-    [[maybe_unused]] const Set* const* set = axes.sets;
+    [[maybe_unused]] const Set* const* set = axes.sets.data();
     Index cell = 0;
     if constexpr (Lives == kGiven)
       ((cell = cell * (*set)->extent[s] + (*set)->place(s, indices), set++), ...);

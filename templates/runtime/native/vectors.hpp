@@ -1,6 +1,5 @@
 // Arithmetic on the channels of a cell, a vector at a time. Needs `Real`.
 #pragma once
-#include <algorithm>
 #include <cstdint>
 
 using Index = std::int64_t;
@@ -37,6 +36,10 @@ inline void store(Real* to, typename Simd<Lanes>::Vector value) {
   *reinterpret_cast<typename Simd<Lanes>::Stored*>(to) = value;
 }
 
+// In place of <algorithm>, which would take a tenth of a layer's time to compile.
+constexpr Index smaller(Index a, Index b) { return a < b ? a : b; }
+constexpr Index larger(Index a, Index b) { return a < b ? b : a; }
+
 constexpr Index round_up(Index value, Index step) {
   return (value + step - 1) / step * step;
 }
@@ -55,13 +58,13 @@ struct Cover {
   }
   static constexpr int lanes = widest(kLanes);
   static constexpr int count = (Channels + lanes - 1) / lanes;
-  static constexpr int start(int v) { return std::min(v * lanes, Channels - lanes); }
+  static constexpr int start(int v) { return smaller(v * lanes, Channels - lanes); }
 };
 
 // Sums and products of cells are lazy, so that an assignment is one loop.
 template <class Left, class Right, bool Multiply>
 struct Combined {
-  static constexpr int channels = std::max(Left::channels, Right::channels);
+  static constexpr int channels = larger(Left::channels, Right::channels);
   Left left;
   Right right;
 
@@ -114,7 +117,7 @@ struct Cell {
 
   template <class Value>
   void operator=(Value value) const {
-    using Vectors = Cover<std::max(Channels, Value::channels)>;
+    using Vectors = Cover<larger(Channels, Value::channels)>;
 #pragma GCC unroll 4
     for (int v = 0; v < Vectors::count; v++) {
       const int c = Vectors::start(v);
