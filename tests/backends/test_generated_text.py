@@ -125,7 +125,8 @@ def test_a_file_holds_only_what_it_needs():
     assert "_mix_paired" not in small and "_irreps" not in small
     for options in {"native": True}, {"backend": "cpp"}:
         pooling, whole = generate(2, 0, **options), generate(2, 2, **options)
-        for word in "Fourier", "list_sorted_cells", "when(":
+        assert "when(" not in generate(1, 1, **options) and "when(" in whole
+        for word in "Fourier", "list_sorted_cells":
             assert word not in pooling and word in whole
         assert "skip_left_out" not in whole and "struct Growth" not in whole
     schedule = inspect.getsource(load(2, 2, ops="ab->ab,ab->ac")._schedule)

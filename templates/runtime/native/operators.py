@@ -119,9 +119,7 @@ def _operator(
         others = no_gradients(ctx.needs_input_grad[1:6])
         return _backpropagated(ys, dys, tensors, needed), *others, ys, None
 
-    def define(
-        suffix: str, run: Any, shapes: Any, rule: Any, more: str = ""
-    ) -> _Operator:
+    def define(suffix: str, run: Any, shapes: Any, rule: Any, more: str = "") -> Any:
         operator = torch.library.custom_op(
             f"permeq::{name}{suffix}", run, mutates_args=(), schema=_SCHEMA.format(more)
         )
@@ -137,5 +135,5 @@ def _operator(
     backward = define(
         "_backward", derivatives, derivative_shapes, differentiate_again, more
     )
-    forward = define("", values, value_shapes, differentiate)
+    forward: _Operator = define("", values, value_shapes, differentiate)
     return forward

@@ -118,10 +118,10 @@ def _needs_gradient(
     needed: Sequence[bool], dys: Sequence[Any], keys: Sequence[_Keys], pairs: _Pairs
 ) -> Sequence[bool]:
     """Which operands get a gradient: not those that feed only unused outputs."""
+    if (count := sum(dy is not None for dy in dys)) in (0, len(dys)):
+        return needed if count else [False] * len(needed)
     inputs, weights, outputs = (names or [""] for names in keys[:3])
     used = [name for name, dy in zip(outputs, dys, strict=True) if dy is not None]
-    if len(used) in (0, len(outputs)):
-        return needed if used else [False] * len(needed)
     sources = {key: x for key, (x, y) in pairs.items() if y in used}
     feeds = [name in sources.values() for name in inputs]
     feeds += [key in sources for key in weights] + [name in used for name in outputs]
