@@ -1,15 +1,23 @@
-"""Blocks: the ops that the CPU's kernels multiply in one pass over their cells."""
+"""Blocks: the ops that are multiplied in one pass over their cells, by pairing."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import permutations
+from typing import NamedTuple
 
 from ..core.signature import Sets
 from .program import Program
 from .steps import Factor, Index, Step
 
-_Multiply = tuple[Factor, Factor, Factor]
+
+class Multiply(NamedTuple):
+    """One op's update. If it is `scaled`, the operand has a further factor."""
+
+    result: Factor
+    operand: Factor
+    weights: Factor
+    scaled: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,33 +35,34 @@ class Block:
     weights: tuple[tuple[tuple[Factor | None, ...], ...], ...]
 
 
-def multiplies(program: Program) -> Iterator[_Multiply]:
-    """The result, the operand and the weights of each update that has weights."""
+def multiplies(program: Program) -> Iterator[Multiply]:
     for step in program.sums:
         for update in step.updates:
             if weights := update.matrix:
-                (operand,) = update.tensors
-                yield Factor(step, update.target), operand, weights
+                operand, *scales = update.tensors
+                yield Multiply(
+                    Factor(step, update.target), operand, weights, bool(scales)
+                )
 
 
 def blocks(program: Program) -> list[Block]:
     """Ops that share an operand or a result are in one block."""
-    groups: list[tuple[set[Step], list[_Multiply]]] = []
+    groups: list[tuple[set[Step], list[Multiply]]] = []
     place = {weight: at for at, weight in enumerate(program.inputs)}
     for multiply in sorted(
-        multiplies(program), key=lambda m: (place[m[2].value], m[2].at.part)
+        multiplies(program), key=lambda m: (place[m.weights.value], m.weights.at.part)
     ):
-        values, members = {factor.value for factor in multiply[:2]}, [multiply]
+        values, members = {multiply.result.value, multiply.operand.value}, [multiply]
         for group in [group for group in groups if group[0] & values]:
             groups.remove(group)
             values, members = values | group[0], group[1] + members
         groups.append((values, members))
-    return [_block(members, program) for _, members in groups]
+    return [block_of(members, program) for _, members in groups]
 
 
-def _block(ops: Sequence[_Multiply], program: Program) -> Block:
+def block_of(ops: Sequence[Multiply], program: Program) -> Block:
     # The loops follow an output's own axis order where they can.
-    largest = max((y.value for y, _, _ in ops), key=program.results.__contains__)
+    largest = max((op.result.value for op in ops), key=program.results.__contains__)
     counts = Counter(largest.type.sets)
     sets = tuple(sorted(counts.elements(), key=counts.__getitem__))
 
@@ -63,7 +72,7 @@ def _block(ops: Sequence[_Multiply], program: Program) -> Block:
         return Factor(value, Index(tuple(index)))
 
     found: dict[tuple[Factor, Factor], Factor] = {}
-    for y, x, matrix in ops:
+    for y, x, matrix, _ in ops:
         result = upright(y.value)
         names = dict(zip(y.at.entities, result.at.entities, strict=True))
         found[result, x.renamed(names)] = matrix

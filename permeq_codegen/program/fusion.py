@@ -71,9 +71,9 @@ def fuse_adjoint(forward: Fused) -> Fused:
     program = _one_sum_each(merged_chains(adjoint(forward.program)))
     plan = _Plan(program, _views(forward.program) | _views(program))
     # An op's weights join its operand to its result, and their gradients likewise.
-    by_weights = {weights: (dx, dy) for dx, dy, weights in multiplies(program)}
+    by_weights = {weights: (dx, dy) for dx, dy, weights, _ in multiplies(program)}
     gradient: dict[Step, Step] = {}
-    for y, x, weights in multiplies(forward.program):
+    for y, x, weights, _ in multiplies(forward.program):
         dx, dy = by_weights[weights]
         gradient |= {x.value: dx.value, y.value: dy.value}
 

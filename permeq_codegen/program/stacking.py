@@ -4,7 +4,7 @@ Their operands go side by side, and their weights lie in a row already.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -17,7 +17,11 @@ from .steps import Factor, Index, Name, Part, Step, Sum, Type, Update, Width
 _Operands = tuple[Factor, ...]
 
 
-def stacked(program: Program, signature: Signature) -> Program:
+def stacked(
+    program: Program, signature: Signature, done: Mapping[Factor, Factor] | None = None
+) -> Program:
+    """The ops whose weights are in `done` are there already, in that factor."""
+    done = done or {}
     highest = max(x.order for x in signature.inputs + signature.outputs)
 
     def is_full_size(update: Update) -> bool:
@@ -27,8 +31,9 @@ def stacked(program: Program, signature: Signature) -> Program:
         return order > 1 and (x.stage == "enter" or order == highest)
 
     def multiplies_of(step: Sum) -> list[list[Update]]:
-        rest = [update for update in step.updates if not is_full_size(update)]
-        return [[u] for u in step.updates if is_full_size(u)] + [rest] * bool(rest)
+        updates = [update for update in step.updates if update.matrix not in done]
+        rest = [update for update in updates if not is_full_size(update)]
+        return [[u] for u in updates if is_full_size(u)] + [rest] * bool(rest)
 
     mixes = {
         step: multiplies_of(step)
@@ -55,11 +60,17 @@ def stacked(program: Program, signature: Signature) -> Program:
         stacks[factors] = stack.whole
 
     def rule(step: Sum, original: Sum) -> Step:
-        total = None
-        for updates in mixes.get(original, ()):
+        if original not in mixes:
+            return step
+        ready = (done[u.matrix] for u in original.updates if u.matrix in done)
+        terms = [Update(step.whole.at, (factor,)) for factor in dict.fromkeys(ready)]
+        for updates in mixes[original]:
             first = updates[0]
             x = first.factors[0] if is_full_size(first) else stacks[_operands(updates)]
-            total = replace(step, updates=(_multiply(x, updates),), into=total)
+            terms.append(_multiply(x, updates))
+        total = None
+        for term in terms:
+            total = replace(step, updates=(term,), into=total)
         return total or step
 
     return program.with_sums(rule).by_stage()

@@ -5,11 +5,14 @@ from types import SimpleNamespace
 import oracle
 import pytest
 import torch
-from hypothesis import example, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from programs import MANY_BIASES, Trial, options, seeds, stacked_program
 
+from permeq_codegen.api import import_source
+from permeq_codegen.backends.python.library import Library
 from permeq_codegen.backends.python.splitting import split_parameters
+from permeq_codegen.backends.torch.dense import Dense
 from permeq_codegen.program import steps
 from permeq_codegen.program.adjoint import adjoint
 from permeq_codegen.program.lower import lower
@@ -154,6 +157,20 @@ def test_any_update_has_an_adjoint_of_every_order(program, seed):
     state = program, trial.draw(program.inputs)
     for _ in range(2):
         state = check_adjoint(trial, *state)
+
+
+@settings(max_examples=100)
+@given(single_updates(), seeds)
+def test_any_update_prints_as_pytorch(program, seed):
+    (y,), trial, library = program.results, Trial(seed, padded=False), Library(88)
+    assume(not y.updates[0].scales)
+    signature = layer_spec(signature="[n,m,k]").selection.signature
+    code = Dense(library, signature, 88).expression(y)
+    values = trial.draw(program.inputs)
+    names = {str(x.name): torch.tensor(value) for x, value in values.items()}
+    names["n"] = {s: SimpleNamespace(size=len(mask)) for s, mask in trial.masks.items()}
+    helpers = vars(import_source(library.imports() + library.helpers()))
+    trial.check(program, values, [eval(code, helpers | names)])
 
 
 def test_a_pass_refuses_a_step_that_it_does_not_know():

@@ -2,13 +2,23 @@
 
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from programs import MANY_BIASES, Trial, options, seeds, stacked_program
+from programs import MANY_BIASES, Trial, options, seeds
 
 from permeq_codegen.program.adjoint import adjoint
+from permeq_codegen.program.lower import lower
 from permeq_codegen.program.overwriting import overwriting, paired_apart
 from permeq_codegen.program.pairings import is_paired, paired
 from permeq_codegen.program.passes import merged_chains
 from permeq_codegen.program.program import reads
+from permeq_codegen.program.stacking import stacked
+from permeq_codegen.spec.layer import layer_spec
+
+
+def tuned(**options):
+    """The schedule of one update for each op, and that with its pairings joined."""
+    spec = layer_spec(**options)
+    schedule = lower(spec).schedule
+    return schedule, stacked(schedule, spec.selection.signature, paired(schedule))
 
 
 def assert_names_last(program):
@@ -25,7 +35,7 @@ def assert_names_last(program):
 @example({"signature": "[n,n,n]"}, True, 1)
 @example({"signature": "[n,n]", "ops": "aa->aa"}, False, 1)
 def test_the_passes_keep_the_value_and_the_gradients(options, padded, seed):
-    schedule = stacked_program(**options).schedule
+    schedule, forward = tuned(**options)
     trial = Trial(seed, padded=padded, overwrites=True)
     inputs = trial.draw(schedule.inputs)
     dy = list(trial.draw(schedule.results).values())
@@ -34,11 +44,7 @@ def test_the_passes_keep_the_value_and_the_gradients(options, padded, seed):
         saved = trial.values(forward, inputs)
         return saved | dict(zip(backward.inputs, dy, strict=False))
 
-    ys, forward, plain = (
-        trial.run(schedule, inputs),
-        paired(schedule),
-        adjoint(schedule),
-    )
+    ys, plain = trial.run(schedule, inputs), adjoint(schedule)
     expected = trial.run(plain, gradients(schedule, plain))
     backward = paired_apart(merged_chains(adjoint(forward), only_parts=True))
     for program, values, wanted in (
@@ -51,7 +57,7 @@ def test_the_passes_keep_the_value_and_the_gradients(options, padded, seed):
 
 
 def test_3to3_has_two_paired_multiplies_and_no_sum_out_of_place():
-    schedule = paired(stacked_program(k1=3, k2=3).schedule)
+    _, schedule = tuned(k1=3, k2=3)
     targets = [len(s.type.channels[0]) for s in schedule.steps if is_paired(s)]
     assert targets == [6, 1]
     schedule = overwriting(schedule, new_results=True)

@@ -18,8 +18,8 @@ class JaxParts(PythonParts):
     def __init__(self, spec: LayerSpec) -> None:
         super().__init__(spec, Library())
         self.library.use(JNP)
-        own = ["jax"] if self.signature.is_plain else ["jax/signature", "jax"]
-        self.folders = own + self.folders
+        first = ["jax"] if self.signature.is_plain else ["jax/signature", "jax"]
+        self.folders = first + self.folders
 
     def schedule_source(self) -> str:
         schedule = split_parameters(self.program.schedule, cast_biases=False)

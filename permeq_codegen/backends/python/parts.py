@@ -86,11 +86,11 @@ class PythonParts:
 
     @property
     def op_parameters(self) -> str:
-        own = f'x: {self.array}, reduce: str = "sum"'
+        plain = f'x: {self.array}, reduce: str = "sum"'
         if self.signature.is_plain and self.k1:
-            return own
+            return plain
         n, mask = self._optional("_Sizes", "int"), self._optional("_Masks", self.array)
-        return f"{own}, *, n: {n} = None, mask: {mask} = None"
+        return f"{plain}, *, n: {n} = None, mask: {mask} = None"
 
     def _optional(self, alias: str, kind: str) -> str:
         """The type of `n` or `mask`, by a short name where it is long."""
@@ -308,8 +308,8 @@ class PythonParts:
 
     def shape(self, axes: Sequence[str], channels: str, batch: str = "*batch") -> str:
         """A shape in this layout, such as "*batch, n, n, in_channels"."""
-        own = [channels, *axes] if self.channels_first else [*axes, channels]
-        return ", ".join(filter(None, [batch, *own]))
+        inner = [channels, *axes] if self.channels_first else [*axes, channels]
+        return ", ".join(filter(None, [batch, *inner]))
 
     def example(self, call: str = "layer(x") -> list[str]:
         """The lines that call a layer with a signature."""

@@ -20,7 +20,7 @@ def literal(value: object) -> str:
     if isinstance(value, Code):
         return value
     if isinstance(value, dict):
-        items = (f"{literal(key)}: {literal(own)}" for key, own in value.items())
+        items = (f"{literal(key)}: {literal(item)}" for key, item in value.items())
         return "{" + ", ".join(items) + "}"
     if isinstance(value, list):
         return f"[{', '.join(map(literal, value))}]"

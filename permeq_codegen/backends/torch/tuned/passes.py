@@ -5,10 +5,12 @@ from dataclasses import replace
 from itertools import groupby
 
 from ....program.adjoint import adjoint
+from ....program.lower import lower
 from ....program.overwriting import overwriting, paired_apart
 from ....program.pairings import is_paired, paired
 from ....program.passes import merged_chains
 from ....program.program import Program, ordered
+from ....program.stacking import stacked
 from ....program.steps import Stage, Step, Sum
 from ...python.printer import name_of, variables, weight_runs
 from ...python.schedule import arguments
@@ -33,7 +35,8 @@ _TO_X: dict[Stage, str] = {
 class Tuned:
     def __init__(self, layer: LayerParts) -> None:
         self.layer, self.callee = layer, f"{layer.prefix}_tuned_schedule"
-        self.schedule = paired(layer.program.schedule)
+        by_op = lower(layer.spec).schedule
+        self.schedule = stacked(by_op, layer.signature, paired(by_op))
         self.adjoint = paired_apart(merged_chains(adjoint(self.schedule), True))
         self.masks = [s for s in self.schedule.statements if s.stage == "enter"]
         self.printer = InPlace(layer.library, layer.signature, layer.spec.line_length)
