@@ -122,7 +122,11 @@ def _add_products(
         apply: Callable[..., Tensor] = _AddProducts.apply
         return apply(y, x, [cells.map(key) for key in weights], *weights.values())
     for key, weight in weights.items():
-        y = y + cells.gather(x @ weight, key)
+        along, product = cells.map(key), x @ weight
+        if along.target.complete and not along.is_identity:  # which needs no `_fenced`
+            y = y + product.index_select(0, along.index())
+        else:
+            y = y + along.gather(product)
     return y
 
 
