@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..packing.indices import _number, _runs, _tally
-from ..packing.maps import _in_chunks
+from ..packing.maps import _fenced, _in_chunks
 from ..packing.segments import _CHUNK
 from ..packing.spaces import _Space
 from ..tuned.eager import _is_plain_eager
@@ -106,7 +106,7 @@ def _sum_tuples(contraction: _Contraction, factors: Sequence[Tensor]) -> Tensor:
 
     def products(part: slice) -> Tensor:
         pairs = zip(factors, sources, strict=True)
-        gathered = (x.index_select(0, index[part]) for x, index in pairs)
+        gathered = (_fenced(x).index_select(0, index[part]) for x, index in pairs)
         return contraction.narrowed(functools.reduce(torch.mul, gathered))
 
     chunk, row = _in_chunks(target, torch.arange(count, device=target.device), rows)
@@ -119,4 +119,4 @@ def _sum_tuples(contraction: _Contraction, factors: Sequence[Tensor]) -> Tensor:
             sums.index_add_(0, chunk[part], products(part))
     else:
         sums = sums.index_add(0, chunk, products(slice(None)))
-    return sums.new_zeros(rows, sums.shape[1]).index_add(0, row, sums)
+    return _fenced(sums.new_zeros(rows, sums.shape[1]).index_add(0, row, sums))

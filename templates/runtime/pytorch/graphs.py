@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from ..packing.maps import _fenced
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -56,6 +58,10 @@ def _mlp(channels: int) -> nn.Module:
     """Bounded, so that products of products cannot overflow."""
     first, second = (_StrongLinear(channels, channels) for _ in range(2))
     return nn.Sequential(first, nn.Tanh(), second)
+
+
+def _rows(x: Tensor, index: Tensor) -> Tensor:
+    return _fenced(x).index_select(0, index)
 
 
 def _checked_level(level: str) -> str:
