@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from inspect import isfunction
 from typing import Any
 from unittest.mock import patch
 
@@ -15,7 +16,7 @@ from .trial import Trial
 
 # Values for a file's switches that send a small input down each of its other paths.
 _NOT_SMALL = {"_SMALL_CELLS": 0, "_SPARSE_TERMS": 0, "_BITWISE_FROM": 0}
-_IN_PIECES = {"_PIECE": 20, "_LONGEST_BAG": 4, "_CHUNK": 4}
+_IN_PIECES = {"_PIECE": 20, "_LONGEST_BAG": 4, "_CHUNK": 4, "_CHUNK_BITS": 2}
 _PATHS: dict[str, dict[str, Any]] = {
     "large inputs": _NOT_SMALL | _IN_PIECES,
     "wide inputs": _NOT_SMALL | {"_FOURIER_FROM": 0, "_FOURIER_WIDTH": 0},
@@ -112,9 +113,8 @@ def check_kernels(subject: Subject) -> str:
                 "PyTorch only; the layer's warning says why"
             )
         with _calls() as names:
-            torch.autograd.backward(
-                [y.sum() for y in trial.run(trial.inputs()).values()]
-            )
+            outputs = trial.run(trial.inputs()).values()
+            torch.autograd.backward([y.sum() for y in outputs])
         fused = not any(name.endswith("_schedule") for name in names)
         if not (fused or "_ProductKernels.run" in names):  # a schedule calls these
             raise Failure(f"uses_native is True, but the PyTorch path ran ({case})")
@@ -136,7 +136,9 @@ def _calls() -> Iterator[set[str]]:
 def _on_every_path(subject: Subject, cases: list[Case]) -> None:
     for case in cases:
         Trial(subject, case).check_gradients()
-    names = vars(subject.module)
+    # With --runtime the switches are in the module that the file's helpers come from.
+    scopes = (f.__globals__ for f in vars(subject.module).values() if isfunction(f))
+    names = next((s for s in scopes if "_is_plain_eager" in s), vars(subject.module))
     for path, switches in _PATHS.items():
         if present := {k: value for k, value in switches.items() if k in names}:
             try:

@@ -164,6 +164,13 @@ def test_verify_sees_an_edited_or_missing_module(small, cli):
     assert result.exit_code == 1 and "`permeq-gen runtime` writes it" in result.output
 
 
+def test_verify_reaches_every_path_of_the_module(small, cli):
+    options = "--k1 2 --k2 2 --tuned --runtime ._permeq -o layer.py"
+    assert cli(*options.split()).exit_code == 0
+    Path("_permeq.py").write_text(small + "_fourier_mix = lambda *_: reached\n")
+    assert "'reached' is not defined" in cli("verify", "layer.py").output
+
+
 def test_another_versions_module_is_an_import_error(small, tmp_path):
     other = small.replace(__version__, "9.9").replace("def _draw(", "def _renamed(")
     Path("_permeq.py").write_text(other)
