@@ -9,16 +9,16 @@ from .torch.parts import LayerParts
 def torch_parts(spec: LayerSpec, library: Library, prefix: str = "") -> LayerParts:
     kind = LayerParts
     if spec.storage != "dense":
-        from .torch.packed import PackedParts
+        from .torch.packed.parts import PackedParts
 
         kind = PackedParts
     layer = kind(spec, library, prefix)
     if spec.tuned:
-        from .torch.tuned import Tuned
+        from .torch.tuned.passes import Tuned
 
         layer.fast_path = Tuned(layer)
     if spec.native:
-        from .native import Native, NativeProducts
+        from .native.fast_path import Native, NativeProducts
 
         whole_samples = spec.storage != "sparse" and not layer.signature.products
         layer.fast_path = (Native if whole_samples else NativeProducts)(layer)
@@ -27,11 +27,11 @@ def torch_parts(spec: LayerSpec, library: Library, prefix: str = "") -> LayerPar
 
 def source(spec: LayerSpec) -> str:
     if spec.backend == "jax":
-        from .jax import jax_source
+        from .jax.layer import jax_source
 
         return jax_source(spec)
     if spec.backend == "cpp":
-        from .native import header_source
+        from .native.header import header_source
 
         return header_source(spec)
     return layer_source(torch_parts(spec, Library(spec.line_length, spec.runtime)))

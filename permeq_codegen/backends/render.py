@@ -1,10 +1,9 @@
 """Filling the templates' slots."""
 
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 # A wheel has templates/ inside the package; a checkout has it alongside.
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -24,7 +23,6 @@ def _environment() -> Environment:
     )
 
 
-def render(template: str | Sequence[str], **slots: object) -> str:
+def render(template: str | list[str | Template], **slots: object) -> str:
     """Of several templates, the first that exists is filled."""
-    names = [template] if isinstance(template, str) else list(template)
-    return _environment().select_template(names).render(**slots)
+    return _environment().get_or_select_template(template).render(**slots)

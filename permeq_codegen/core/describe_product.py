@@ -82,21 +82,16 @@ def _is_order_k_product(factors: Sequence[_Factor], result: Labels) -> bool:
     wanted = {
         (*result[:i], v, *result[i + 1 :]) for i in range(len(result)) for v in summed
     }
-    return len(result) == len(factors) == len(wanted) and wanted == {
-        f.axes for f in factors
-    }
+    axes = {factor.axes for factor in factors}
+    return len(result) == len(factors) == len(wanted) and wanted == axes
 
 
 def _links(op: Op, names: Sequence[str], labels: Sequence[Labels]) -> list[str]:
     """A clause for each letter that several factors have."""
-    titles = [
-        (
-            f"the {ordinal(names[: i + 1].count(name))} {name}"
-            if names.count(name) > 1
-            else name
-        )
-        for i, name in enumerate(names)
-    ]
+    titles = list(names)
+    for i, name in enumerate(names):
+        if names.count(name) > 1:
+            titles[i] = f"the {ordinal(names[: i + 1].count(name))} {name}"
     clauses = []
     for v in dict.fromkeys(op.inputs):
         (axis, title), *others = (

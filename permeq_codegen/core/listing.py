@@ -9,5 +9,10 @@ def some(items: Sequence[object], limit: int = 8) -> str:
     return (", ".join(map(str, items[:limit])) or "none") + rest
 
 
+def underscored(*words: str) -> str:
+    """An identifier from those of the words that are not empty."""
+    return "_".join(filter(None, words))
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ..errors import PermeqError
 from .listing import some
@@ -181,6 +181,13 @@ def parse_terms(text: str, signature: Signature) -> list[Term | Pair]:
             f"letters in brackets, or {pair} for all the ops of a pair"
         )
     return [_term(match, signature) for match in _TERM.finditer(text)]
+
+
+def signature_of(layer: Any) -> Signature:
+    """That of a generated layer, or of its class."""
+    if hasattr(layer, "signature"):
+        return parse_signature(layer.signature)
+    return Signature.of_orders(layer.k1, layer.k2)
 
 
 def read_ops(names: Iterable[str], signature: Signature) -> dict[Pair, tuple[Op, ...]]:

@@ -14,7 +14,7 @@ from ..core import Op, Pair, Term, bell, orbit_expansion
 from ..core.listing import some
 from ..errors import PermeqError
 from ..spec.options import whole_number
-from ..spec.selection import MAX_OPS
+from ..spec.reading import MAX_OPS
 from .form import (
     FACTORS,
     Form,

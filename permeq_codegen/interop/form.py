@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from ..core import Op, Pair, Signature, Symmetry, TensorSpec, Term, parse_signature
-from ..core.signature_text import read_biases, read_ops
+from ..core import Op, Pair, Signature, Symmetry, TensorSpec, Term
+from ..core.signature_text import read_biases, read_ops, signature_of
 from ..errors import PermeqError
 
 Sizes = Mapping[str, float]
@@ -68,10 +68,7 @@ def layer_form(layer: Any, role: str) -> Form:
         )
     if any(parameter.is_meta for parameter in layer.parameters()):
         raise PermeqError(f"the {role} has no stored weight: it is on the meta device")
-    if hasattr(layer, "signature"):
-        signature = parse_signature(layer.signature)
-    else:
-        signature = Signature.of_orders(layer.k1, layer.k2)
+    signature = signature_of(layer)
     scale: Scale = mean if layer.aggregation == "mean" else plain_sum
     arguments = f"aggregation={layer.aggregation!r}"
     if (reference := layer.reference_n) is not None:

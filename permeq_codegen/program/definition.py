@@ -29,9 +29,7 @@ def product_op(term: Term, names: Sequence[str]) -> tuple[Program, list[Variable
         value: Step = Input(Type(x.sets, channels), name=Name(name))
         inputs.append(value)
         for link in link_tree([pattern]):
-            large, small = map(Index, link.variables)
-            update = Update(small, (Factor(value, large),))
-            value = then(name, update, x, link.small, read)
+            value = then(name, link.reduce(value), x, link.small, read)
         factors.append(Factor(value, Index(kept)))
 
     written, pattern = op.output_variables, op.output_pattern
@@ -39,7 +37,5 @@ def product_op(term: Term, names: Sequence[str]) -> tuple[Program, list[Variable
     value = then("product", update, target, pattern, written)
     builder.stage = "broadcast"
     for link in reversed(link_tree([pattern])):
-        large, small = map(Index, link.variables)
-        update = Update(large, (Factor(value, small),))
-        value = then("product", update, target, link.large, written)
+        value = then("product", link.broadcast(value), target, link.large, written)
     return Program(tuple(inputs), tuple(builder.statements), (value,)), axes

@@ -147,16 +147,10 @@ class _Lowering:
         if len(free) > MOST_BIASES_LISTED:
             return Bias(self._all_biases(bias, y), ())
         if self.orbit and len(free) > 1:
-            bias = Expand(
-                bias.type._replace(rows=len(free)),
-                self.signature.bias_parameter(y),
-                Pair(TensorSpec("", ()), y),
-                *(
-                    tuple(Op((), labels) for labels in each)
-                    for each in (patterns, free)
-                ),
-                arguments=(bias,),
-            )
+            kind = bias.type._replace(rows=len(free))
+            key, pair = self.signature.bias_parameter(y), Pair(TensorSpec("", ()), y)
+            given, ops = (tuple(Op((), p) for p in each) for each in (patterns, free))
+            bias = Expand(kind, key, pair, given, ops, arguments=(bias,))
         return Bias(bias if bias.name else self.let(Name("bias", y.name), bias), free)
 
     def _find_powers(self) -> None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 from itertools import permutations, product
 
+from ..core.listing import underscored
 from .blocks import Block, Multiply, block_of, multiplies
 from .program import Program
 from .stacking import side_by_side
@@ -43,19 +44,13 @@ def paired(schedule: Program) -> dict[Factor, Factor]:
 def _block_sum(block: Block, ops: list[Multiply]) -> Sum:
     """Its targets lie side by side. The rows go by target, pairing and operand."""
     rows = [op.weights.at.part for op in ops if op.weights.at.part]
-    weight, axes, count = (
-        ops[0].weights.value,
-        tuple(range(block.degree)),
-        len(block.operands),
-    )
-    stem, key = rows[0].terms[0].pair.key, f"kappa{block.degree}"
-
-    def name(letter: str) -> Name:
-        return Name("_".join(filter(None, [letter, stem, key])))
-
+    weight, count = ops[0].weights.value, len(block.operands)
+    axes = tuple(range(block.degree))
+    key = f"kappa{block.degree}"
+    suffix = underscored(rows[0].terms[0].pair.key, key)
     x = side_by_side(block.operands, block.sets)
-    x = x if x.name else replace(x, name=name("sources"), stage="reduce")
-    targets, updates = len(block.results), []
+    x = x if x.name else replace(x, name=Name(f"sources_{suffix}"), stage="reduce")
+    targets, updates = len(block.results), list[Update]()
     for target, pairing in product(range(targets), permutations(axes)):
         run = rows[len(updates) * count :][:count]
         part = Part(run[0].start, run[-1].stop, tuple(r.terms[0] for r in run), key)
@@ -63,6 +58,5 @@ def _block_sum(block: Block, ops: list[Multiply]) -> Sum:
         at = Index(axes, "d", Part(target, target + 1) if targets > 1 else None)
         updates.append(Update(at, (operand, Factor(weight, Index((), "cd", part)))))
     kind = x.type._replace(channels=(weight.type.channels[1] * targets,))
-    return Sum(
-        kind, tuple(updates), name=name("y") if targets > 1 else None, stage="mix"
-    )
+    name = Name(f"y_{suffix}") if targets > 1 else None
+    return Sum(kind, tuple(updates), name=name, stage="mix")

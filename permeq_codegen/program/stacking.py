@@ -62,7 +62,7 @@ def stacked(
     def rule(step: Sum, original: Sum) -> Step:
         if original not in mixes:
             return step
-        ready = (done[u.matrix] for u in original.updates if u.matrix in done)
+        ready = (done[f] for u in original.updates for f in u.factors if f in done)
         terms = [Update(step.whole.at, (factor,)) for factor in dict.fromkeys(ready)]
         for updates in mixes[original]:
             first = updates[0]

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from ..core import Labels, Pair, Pattern, TensorSpec, Term, letters
+from ..core.listing import underscored
 from ..core.signature import Sets
 from ..spec.selection import OpsByPair
 from .products import factor_patterns, source_width
@@ -25,15 +26,15 @@ def input_name(tensor: TensorSpec, pattern: Pattern) -> str:
     """x, x_aa (the diagonal), x_ab_sum_a or x_edge_ab_sum_a."""
     if tensor.factors:  # x_left_ab_times_right_bc_sum_b
         parts = zip(tensor.factors, tensor.split(pattern.labels), strict=True)
-        words = ("_".join(filter(None, [x.stem, letters(part)])) for x, part in parts)
+        words = (underscored(x.stem, letters(part)) for x, part in parts)
         summed = f"_sum_{letters(pattern.dropped)}" * bool(pattern.dropped)
         return "x_" + "_times_".join(words) + summed
-    return "_".join(filter(None, ["x", tensor.stem, suffix(pattern, "sum")]))
+    return underscored("x", tensor.stem, suffix(pattern, "sum"))
 
 
 def output_name(tensor: TensorSpec, pattern: Pattern) -> str:
     """y, y_aa (for the diagonal) or y_ab_along_a (to be repeated along a)."""
-    return "_".join(filter(None, ["y", tensor.stem, suffix(pattern, "along")]))
+    return underscored("y", tensor.stem, suffix(pattern, "along"))
 
 
 def suffix(pattern: Pattern, verb: str) -> str:
@@ -108,9 +109,8 @@ class Schedule:
         for _, term in self.rows:
             source, pattern = term.pair.source, term.op.input_pattern
             readers[source].setdefault(pattern, []).append(term)
-            for factor, part, _ in factor_patterns(
-                source, pattern.labels, pattern.kept
-            ):
+            parts = factor_patterns(source, pattern.labels, pattern.kept)
+            for factor, part, _ in parts:
                 readers[factor].setdefault(part, [])
         for tensor in sorted(readers, key=lambda tensor: bool(tensor.factors)):
             for pattern, update in self._reductions(tensor, readers[tensor]):
@@ -127,10 +127,7 @@ class Schedule:
     ) -> Iterator[tuple[Pattern, Update]]:
         """An input's come from their parents, and a product's from its factors'."""
         for link in () if tensor.factors else link_tree(patterns):
-            large, small = map(Index, link.variables)
-            yield link.small, Update(
-                small, (Factor(self.x[tensor][link.large], large),)
-            )
+            yield link.small, link.reduce(self.x[tensor][link.large])
         for pattern in sorted(patterns, key=largest_first) if tensor.factors else ():
             parts = factor_patterns(tensor, pattern.labels, pattern.kept)
             factors = (Factor(self.x[x][part], Index(at)) for x, part, at in parts)
@@ -172,9 +169,7 @@ class Schedule:
         for link in sorted(
             links, key=lambda s: (s.large.order, s.large, s.small not in has_bias)
         ):
-            large, small = map(Index, link.variables)
-            update = Update(large, (Factor(y[link.small], small),))
-            self._add(tensor, link.large, [update])
+            self._add(tensor, link.large, [link.broadcast(y[link.small])])
 
     def _add(self, tensor: TensorSpec, pattern: Pattern, updates: list[Update]) -> None:
         y = self.y[tensor]

@@ -195,8 +195,9 @@ class Sum(Step):
 
 def only_update(step: Step) -> Update | None:
     """The update that alone makes a step, if there is one."""
-    alone = isinstance(step, Sum) and not step.into and len(step.updates) == 1
-    return step.updates[0] if alone and isinstance(step, Sum) else None
+    if isinstance(step, Sum) and not step.into and len(step.updates) == 1:
+        return step.updates[0]
+    return None
 
 
 def masked(value: Step) -> Sum:

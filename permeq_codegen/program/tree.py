@@ -7,6 +7,7 @@ from typing import Literal
 
 from ..core import Labels, Pattern
 from ..core.partitions import block_count, merge, relabel
+from .steps import Factor, Index, Step, Update
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,17 @@ class Link:
     kind: Literal["sum", "diagonal"]
     axes: tuple[int, ...]
 
-    @property
-    def variables(self) -> tuple[Labels, Labels]:
-        """Those that index the larger tensor, and the smaller."""
+    def reduce(self, large: Step) -> Update:
         axes = tuple(range(self.large.order))
         if self.kind == "sum":
-            return axes, tuple(axis for axis in axes if axis not in self.axes)
-        return merge(axes, *self.axes), axes[:-1]
+            small = tuple(axis for axis in axes if axis not in self.axes)
+        else:
+            small, axes = axes[:-1], merge(axes, *self.axes)
+        return Update(Index(small), (Factor(large, Index(axes)),))
+
+    def broadcast(self, small: Step) -> Update:
+        down = self.reduce(small)
+        return Update(down.factors[0].at, (Factor(small, down.target),))
 
 
 def link_tree(needed: Iterable[Pattern]) -> tuple[Link, ...]:

@@ -18,8 +18,6 @@ from ..errors import PermeqError
 from .options import choice, flag, whole_number
 from .reading import MAX_OPS, MAX_ORDER, OpList, check_names, read_signature, read_terms
 
-__all__ = ["MAX_OPS", "MAX_ORDER", "OpList", "Selection", "select", "with_selection"]
-
 Basis = Literal["diagram", "orbit"]
 Spec = TypeVar("Spec")
 OpsByPair = dict[Pair, tuple[Op, ...]]
@@ -94,9 +92,8 @@ class Selection:
         for pair, (named, excluded) in self._choices.items():
             if any(self.pair_counts[pair]):
                 primes = (prime_op(pair, x) for x in self._primes.get(pair, ()))
-                ops = sorted(named or primes) or pair.ops(
-                    self.symmetric, self.max_transfer
-                )
+                listed = sorted(named or primes)
+                ops = listed or pair.ops(self.symmetric, self.max_transfer)
                 kept = (op for op in ops if self._allows(op.kappa))
                 found[pair] = tuple(op for op in kept if op not in excluded)
         return found
@@ -286,12 +283,8 @@ def select(
     for pair in used:
         _check_classes_can_be_found(pair, symmetry)
     if not (served := {pair.target for pair in used}):
-        filters = (
-            "exclude-ops, max-transfer and prime"
-            if prime
-            else "exclude-ops and max-transfer"
-        )
-        raise PermeqError(f"no op is left after {filters}")
+        rest = ", max-transfer and prime" if prime else " and max-transfer"
+        raise PermeqError(f"no op is left after exclude-ops{rest}")
     for target in tensors.outputs:
         if target not in served:
             raise PermeqError(

@@ -43,9 +43,8 @@ class Jax(Subject):
         )
         layer = nn.Module()
         for name, like in shapes.items():
-            setattr(
-                layer, name, nn.Parameter(torch.zeros(like.shape, dtype=case.dtype))
-            )
+            zeros = torch.zeros(like.shape, dtype=case.dtype)
+            setattr(layer, name, nn.Parameter(zeros))
 
         def forward(x: Any, mask: Any = None, **sizes: Any) -> Any:
             static = self.settings(case) | sizes

@@ -50,10 +50,9 @@ def run(path: Path, source: str, name: str = "permeq_verified") -> ModuleType:
                 earlier = sys.modules.get(full_name)
                 sys.modules[full_name] = runtime
                 undo.callback(_restore, full_name, earlier)
-        sys.path.append(folder := str(path.resolve().parent))
-        undo.callback(
-            sys.path.remove, folder
-        )  # an edited file may import its neighbours
+        folder = str(path.resolve().parent)  # an edited file may import its neighbours
+        sys.path.append(folder)
+        undo.callback(sys.path.remove, folder)
         exec(compile(source, str(path), "exec"), vars(module))
     return module
 
@@ -88,11 +87,10 @@ def load(path: Path, source: str, promised: LayerSpec | None) -> list[Subject]:
         if isinstance(value, type) and value.__module__ == module.__name__
     )
     layers = [
-        (Subject if getattr(cls, "storage", "dense") == "dense" else Packed)(
-            module, cls
-        )
+        kind(module, cls)
         for cls in classes
         if hasattr(cls, "op_names")
+        for kind in [Subject if getattr(cls, "storage", "dense") == "dense" else Packed]
     ]
     if not layers:
         raise Failure("it defines no class with op_names")

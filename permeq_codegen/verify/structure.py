@@ -9,7 +9,8 @@ import torch
 from ..core import Term, bell
 from ..core.listing import some
 from ..spec.layer import LayerSpec
-from ..spec.selection import MAX_OPS, Selection
+from ..spec.reading import MAX_OPS
+from ..spec.selection import Selection
 from .batch import Batch, Case
 from .definition import letter_counts
 from .subject import SMALLEST, Failure, Subject, differs

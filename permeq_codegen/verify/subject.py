@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core import Signature, TensorSpec, Term, parse_signature
-from ..core.signature_text import read_biases, read_ops
+from ..core.signature_text import read_biases, read_ops, signature_of
 from .batch import Batch, Case, Tensors
 from .definition import TYPICAL_N, Definition
 
@@ -31,11 +31,7 @@ class Subject:
 
     @cached_property
     def definition(self) -> Definition:
-        cls = self.cls
-        if hasattr(cls, "signature"):
-            signature = parse_signature(cls.signature)
-        else:
-            signature = Signature.of_orders(cls.k1, cls.k2)
+        cls, signature = self.cls, signature_of(self.cls)
         ops = read_ops(cls.op_names, signature)
         return Definition(
             signature,
@@ -82,9 +78,8 @@ class Subject:
         return Batch.random(layer.signature, case, layer.sparse and thinned, symmetric)
 
     def inputs(self, batch: Batch) -> Any:
-        return bare(
-            {t: self.pack(x, batch.reads[t], batch) for t, x in batch.x.items()}
-        )
+        packed = {t: self.pack(x, batch.reads[t], batch) for t, x in batch.x.items()}
+        return bare(packed)
 
     def run(self, method: Callable[..., Any], batch: Batch, case: Case) -> Tensors:
         """The outputs of a layer's `method`."""
@@ -193,12 +188,9 @@ class SetNetwork(Subject):
         return Definition(Signature.of_orders(1, 0), {}, {})
 
     def build(self, case: Case) -> nn.Module:
-        reads, writes = (
-            side.values() for side in case.widths(self.definition.signature)
-        )
-        net: nn.Module = self.cls(
-            *reads, _HIDDEN_CHANNELS, *writes, **self.settings(case)
-        )
+        reads, writes = map(dict.values, case.widths(self.definition.signature))
+        channels = *reads, _HIDDEN_CHANNELS, *writes
+        net: nn.Module = self.cls(*channels, **self.settings(case))
         return net.to(case.dtype).eval()
 
     def pack(self, values: Tensor, cells: Tensor, batch: Batch) -> Tensor:

@@ -164,8 +164,7 @@ def test_any_update_has_an_adjoint_of_every_order(program, seed):
 def test_any_update_prints_as_pytorch(program, seed):
     (y,), trial, library = program.results, Trial(seed, padded=False), Library(88)
     assume(not y.updates[0].scales)
-    signature = layer_spec(signature="[n,m,k]").selection.signature
-    code = Dense(library, signature, 88).expression(y)
+    code = Dense(library, layer_spec(signature="[n,m,k]")).expression(y)
     values = trial.draw(program.inputs)
     names = {str(x.name): torch.tensor(value) for x, value in values.items()}
     names["n"] = {s: SimpleNamespace(size=len(mask)) for s, mask in trial.masks.items()}

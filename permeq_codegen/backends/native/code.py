@@ -1,11 +1,12 @@
 """Identifiers and lines of C++."""
 
-import textwrap
 from collections.abc import Iterable
 
 from ...core import Signature
+from ...core.listing import underscored
 from ...program.products import source_width
 from ...program.steps import Parameter, Step, Width
+from ..python.source import wrap
 
 _WIDTH = 88
 
@@ -14,7 +15,7 @@ class Identifiers(dict[Step, str]):
     """Each value's identifier: its name, with a number where that is taken."""
 
     def __missing__(self, step: Step) -> str:
-        stem = "_".join(filter(None, step.name or ()))
+        stem = underscored(*step.name or ())
         name, count = step.key if isinstance(step, Parameter) else stem, 1
         while name in self.values():
             name = f"{stem}_{(count := count + 1)}"
@@ -24,9 +25,7 @@ class Identifiers(dict[Step, str]):
 
 def channels(width: Width) -> str:
     """The template parameter for a channel count: In, or Out_edge."""
-    return "_".join(
-        filter(None, [width.side.capitalize(), width.tensor.replace("*", "_times_")])
-    )
+    return underscored(width.side.capitalize(), width.tensor.replace("*", "_times_"))
 
 
 def widths(step: Step) -> list[str]:
@@ -54,13 +53,7 @@ def product_widths(signature: Signature, inputs: Iterable[Step]) -> list[str]:
 
 def wrapped(text: str, indent: str = "    ") -> list[str]:
     """Lines that fit at any depth used here. A ~ is a space that is not broken."""
-    return textwrap.wrap(
-        text,
-        _WIDTH - 8,
-        subsequent_indent=indent,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    return wrap(text, _WIDTH - 8, "", indent)
 
 
 def comment(text: str) -> list[str]:

@@ -5,12 +5,12 @@ from ...program.lower import lower
 from ..python.library import text_block
 from ..python.tables import literal
 from ..render import render
-from ..torch.parts import LayerParts
+from ..torch.parts import FastPath, LayerParts
 from .kernels import kernels_source
 from .runtime import runtime_text
 
 
-class Native:
+class Native(FastPath):
     def __init__(self, layer: LayerParts) -> None:
         self.layer = layer
         self.callee = f"{layer.prefix}_native"
@@ -44,19 +44,13 @@ class Native:
         return render("native/methods.py.jinja", native=self)
 
 
-class NativeProducts:
+class NativeProducts(FastPath):
     """The schedule itself runs, and calls the kernels for its contractions."""
 
     def __init__(self, layer: LayerParts) -> None:
         self.layer, self.callee = layer, f"{layer.prefix}_schedule"
 
-    def source(self) -> str:
-        return ""
-
     def methods(self) -> str:
         sources = dict.fromkeys(pair.source for pair in self.layer.selection.pairs)
         products = [source.factors for source in sources if source.factors]
-        use = self.layer.library.use
-        return render(
-            "native/products.py.jinja", layer=self.layer, products=products, use=use
-        )
+        return self.layer.part("native_products", products=products)

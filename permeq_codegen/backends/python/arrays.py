@@ -19,7 +19,6 @@ _RUNS_WITHIN_THE_CALL = 3
 
 class ArrayPrinter(Printer):
     channels_last = True
-    native = False  # whether products run as kernels
     module: str  # the import that has einsum
     runtime: str  # its folder in templates/runtime
     axes_type = Axes
@@ -96,11 +95,8 @@ class ArrayPrinter(Printer):
 
     def emit_sum(self, step: Sum) -> str:
         first = step.inputs[0]
-        if (
-            step.type.is_matrix
-            and isinstance(first, steps.Parameter)
-            and not first.name
-        ):
+        is_factorized = step.type.is_matrix and not first.name
+        if is_factorized and isinstance(first, steps.Parameter):
             return self.multiplied_out(first.key.removeprefix("in_scale"))
         return super().emit_sum(step)
 

@@ -25,8 +25,6 @@ class Axes:
     def permuted(self, tensor: str, sources: Sequence[int]) -> str:
         """A view whose axis i is axis sources[i] of `tensor`."""
         moved = [axis for axis, source in enumerate(sources) if axis != source]
-        if not moved:
-            return tensor
         if len(moved) == 2:
             return self.swap.format(tensor, self.dims(moved))
         for target, source in enumerate(sources):

@@ -1,7 +1,5 @@
 """A standalone layer file: its interface, the fast path, the ops, then the helpers."""
 
-from collections.abc import Iterator
-
 from ...core.listing import counted
 from ..progress import track
 from .parts import PythonParts
@@ -20,12 +18,11 @@ def layer_pieces(layer: PythonParts, *interface: str) -> list[str]:
 
 
 def formatted(pieces: list[str], width: int) -> str:
-    def parts() -> Iterator[str]:
-        head, *functions, tail = pieces
-        yield format_python(head, width)
-        for function in track(functions, "Formatting"):
-            # These are written in black's style, so it has work only on a long line.
-            yield function if fits(function, width) else format_python(function, width)
-        yield format_python(tail, width)
-
-    return "\n\n".join(parts())
+    head, *functions, tail = pieces
+    # The functions are written in black's style, so it has work only on a long line.
+    middle = (
+        function if fits(function, width) else format_python(function, width)
+        for function in track(functions, "Formatting")
+    )
+    head, tail = format_python(head, width), format_python(tail, width)
+    return "\n\n".join([head, *middle, tail])

@@ -123,10 +123,8 @@ class Library:
                 self._hoisted.add(path)
                 helper = self._helpers[path]
                 yield from self._take(helper.needs_first)
-                text = (
-                    "" if helper.text is None else text_block(helper.text, self.width)
-                )
-                yield helper.source + text
+                text = helper.text and text_block(helper.text, self.width)
+                yield helper.source + (text or "")
 
 
 def runtime_module(width: int) -> str:
@@ -188,13 +186,12 @@ def _definitions(module: str) -> dict[str, _Definition]:
         match node:
             case ast.Import() | ast.ImportFrom():
                 continue
-            case ast.Assign(value=ast.Call(ast.Name(function), arguments)) if paths.get(
-                function, ""
-            ).startswith("permeq_codegen."):
-                make = pkgutil.resolve_name(paths[function])
-                head = source[: source.rindex(f"{function}(")]
-                value = make(*map(ast.literal_eval, arguments))
-                definition = _Definition(start, head, text=value)
+            case ast.Assign(value=ast.Call(ast.Name(function), arguments)):
+                if paths.get(function, "").startswith("permeq_codegen."):
+                    make = pkgutil.resolve_name(paths[function])
+                    head = source[: source.rindex(f"{function}(")]
+                    value = make(*map(ast.literal_eval, arguments))
+                    definition = _Definition(start, head, text=value)
         found |= {name: definition for name, _ in _bound_names(node, module)}
     return found
 

@@ -43,8 +43,8 @@ class PythonParts:
 
     def part(self, name: str, **slots: object) -> str:
         """The template of this name in the first of `folders` that has one."""
-        paths = [f"{folder}/{name}.py.jinja" for folder in self.folders]
-        return render(paths, layer=self, use=self.library.use, **slots)
+        paths = (f"{folder}/{name}.py.jinja" for folder in self.folders)
+        return render([*paths], layer=self, use=self.library.use, **slots)
 
     # The program.
 
@@ -53,10 +53,7 @@ class PythonParts:
         return stacked(lower(self.spec), self.signature)
 
     def printer(self, sets_name: str = "n") -> ArrayPrinter:
-        width = self.spec.line_length
-        printer = self.printer_type(self.library, self.signature, width, sets_name)
-        printer.native = self.spec.native
-        return printer
+        return self.printer_type(self.library, self.spec, sets_name)
 
     @property
     def callee(self) -> str:
@@ -64,9 +61,8 @@ class PythonParts:
 
     def forward_body(self, sets_name: str = "entities") -> str:
         printer, steps = self.printer(sets_name), self.program.statements
-        call = (
-            f"{self.callee}({', '.join(arguments(self.program.schedule, sets_name))})"
-        )
+        given = arguments(self.program.schedule, sets_name)
+        call = f"{self.callee}({', '.join(given)})"
         lines = [*printer.statements((s for s in steps if s.stage == "prepare"), ["x"])]
         if finish := [step for step in steps if step.stage == "finish"]:
             lines += [f"y = {call}", *self._ending(printer, finish)]
@@ -75,11 +71,9 @@ class PythonParts:
         return "\n".join(lines)
 
     def _ending(self, printer: ArrayPrinter, steps: Sequence[Step]) -> list[str]:
-        if steps[-1].name == Name("y"):
-            return [
-                *printer.statements(steps[:-1], ["y"]),
-                printer.returned(steps[-1:]),
-            ]
+        *others, last = steps
+        if last.name == Name("y"):
+            return [*printer.statements(others, ["y"]), printer.returned([last])]
         return [*printer.statements(steps, ["y"]), "return y"]
 
     # The ops.
@@ -127,9 +121,7 @@ class PythonParts:
 
     def diagram_op(self, term: Term) -> list[str]:
         """The body of its function, which starts by finding and checking the sizes."""
-        printer = self.op_printer_type(
-            self.library, self.signature, self.spec.line_length
-        )
+        printer = self.op_printer_type(self.library, self.spec)
         printer.channels_last, x = not self.channels_first, "x"
         if self.signature.is_plain:
             printer.sets_name = f"x.shape[{-1 - printer.channels_last}]"
@@ -139,15 +131,13 @@ class PythonParts:
                 size = self.library.use("common.signature._given_size")
                 printer.sets_name = f"{size}(n, mask)"
             return op_body(term, printer, x)
-        body, source = op_body(term, printer, x), term.pair.source
-        new = [name for name in term.pair.orders if name not in source.sets]
-        given = f'{{"{source.name}": x}}, mask, n' + f", {literal(new)}" * bool(new)
-        return ["sizes = " * printer.reads_sets + f"_SIGNATURE.sizes({given})", *body]
+        body = op_body(term, printer, x)
+        check = f'_SIGNATURE.sizes({{"{term.pair.source.name}": x}}'
+        return [_sizes_line(check, term, printer), *body]
 
     def product_op(self, term: Term) -> list[str]:
-        width, names = self.spec.line_length, factor_names(term)
-        printer = self.op_printer_type(self.library, self.signature, width)
-        printer.native = self.spec.native
+        names = factor_names(term)
+        printer = self.op_printer_type(self.library, self.spec)
         program, axes = product_op(term, names)
         body = product_body(program, axes, printer, not self.channels_first)
         if self.channels_first:
@@ -157,18 +147,11 @@ class PythonParts:
             )
             kind = program.results[0].type._replace(storage="channels-first")
             body.append(f"return {printer.laid_out('product', kind)}")
-        source = term.pair.source
-        factors = ", ".join(
-            f'("{x.name}", {name})'
-            for x, name in zip(source.factors, names, strict=True)
-        )
-        new = [name for name in term.pair.orders if name not in source.sets]
+        pairs = zip(term.pair.source.factors, names, strict=True)
+        factors = literal([(x.name, Code(name)) for x, name in pairs])
         check = self.library.use("common.products._check_factors")
-        given = (
-            f"_SIGNATURE, [{factors}], reduce, mask, n"
-            + f", {literal(new)}" * bool(new)
-        )
-        return ["sizes = " * printer.reads_sets + f"{check}({given})", *body]
+        check += f"(_SIGNATURE, {factors}, reduce"
+        return [_sizes_line(check, term, printer), *body]
 
     @cached_property
     def _square(self) -> str:
@@ -238,9 +221,8 @@ class PythonParts:
         fields = [*map(literal, [*values, list(self.signature.sets)])]
         fields += ["channels_last=False"] * self.channels_first
         kind = self.library.use("common.signature._Signature")
-        return self.library.define(
-            "_SIGNATURE", f"_SIGNATURE = {kind}({', '.join(fields)})"
-        )
+        statement = f"_SIGNATURE = {kind}({', '.join(fields)})"
+        return self.library.define("_SIGNATURE", statement)
 
     # The parameters and the arguments.
 
@@ -295,9 +277,8 @@ class PythonParts:
     @property
     def parameters(self) -> str:
         """Those of forward."""
-        given = (
-            f"x: {self.argument}, mask: {self._optional('_Masks', self.array)} = None"
-        )
+        masks = self._optional("_Masks", self.array)
+        given = f"x: {self.argument}, mask: {masks} = None"
         if self.signature.is_plain and self.k1:
             return given
         return f"{given}, n: {self._optional('_Sizes', 'int')} = None"
@@ -320,10 +301,24 @@ class PythonParts:
 
         inputs, y = self.signature.inputs, self.signature.outputs[0]
         tensors = {x.name: self.random_input.format(shape(x, "16")) for x in inputs}
-        lines = [f'x["{name}"] = {tensor}' for name, tensor in tensors.items()]
-        lines = ["x = {}", *lines] if inputs[0].name else [f"x = {tensors['']}"]
+        lines = assigned("x", tensors)
         shown = {name for x in inputs for name in x.sets}
         unseen = {name: size for name, size in sizes.items() if name not in shown}
         n = f", n={literal(unseen)}" * bool(unseen)
         first = f'y["{y.name}"] is ' * bool(y.name)
         return [*lines, f"y = {call}{n})  # {first}[{shape(y, '32')}]"]
+
+
+def _sizes_line(start: str, term: Term, printer: OpPrinter) -> str:
+    """The rest of the call that checks an op's inputs, and finds the sizes."""
+    new = [name for name in term.pair.orders if name not in term.pair.source.sets]
+    call = f"{start}, mask, n{f', {literal(new)}' * bool(new)})"
+    return f"sizes = {call}" if printer.reads_sets else call
+
+
+def assigned(variable: str, values: dict[str, str]) -> list[str]:
+    """One bare value, or a dict that is filled a line at a time."""
+    if not any(values):
+        return [f"{variable} = {text}" for text in values.values()]
+    lines = (f'{variable}["{name}"] = {text}' for name, text in values.items())
+    return [f"{variable} = {{}}", *lines]

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from ...core import Signature, letters
+from ...core import letters
 from ...program.program import written_in
 from ...program.steps import Name, Part, Step, Sum, only_update
+from ...spec.layer import LayerSpec
 from ..updates import UpdatePrinter
 from .expressions import commented
 from .library import Library
@@ -13,11 +14,10 @@ from .library import Library
 class Printer(UpdatePrinter):
     """`sets_name` is the variable that holds the index set, or a dict of several."""
 
-    def __init__(
-        self, library: Library, signature: Signature, width: int, sets_name: str = "n"
-    ) -> None:
-        self.library, self.use = library, library.use
-        self.signature, self.width, self.sets_name = signature, width, sets_name
+    def __init__(self, library: Library, spec: LayerSpec, sets_name: str = "n") -> None:
+        self.library, self.use, self.sets_name = library, library.use, sets_name
+        self.signature, self.width = spec.selection.signature, spec.line_length
+        self.native = spec.native  # whether products run as kernels
         self.reads_sets = False
 
     def tensor_type(self) -> str:
@@ -44,11 +44,14 @@ class Printer(UpdatePrinter):
 
     def assignments(self, step: Step) -> list[str]:
         if isinstance(step, Sum) and step.into and step.in_place:
-            lines = [f"{step.name} = {step.into.name}"] * (step.name != step.into.name)
+            lines = self.renaming(step, step.into)
             addends = (self.update(step, u, is_addend=True) for u in step.updates)
             return [*lines, *(f"{step.name} += {addend}" for addend in addends)]
         value = self.expression(step)
         return [f"{step.name} = {value}"] * (value != str(step.name))
+
+    def renaming(self, step: Step, old: Step) -> list[str]:
+        return [f"{step.name} = {old.name}"] * (step.name != old.name)
 
     def statements(
         self, steps: Iterable[Step], known: Collection[str] = ()

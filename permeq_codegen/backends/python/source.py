@@ -8,7 +8,7 @@ import textwrap
 from ...errors import PermeqError
 from .overflow import join_literals, lift_comments, split_literals
 
-CLASS_SLOT = "_ClassName_"  # stands in until the real name is known not to collide
+CLASS_SLOT = "_ClassName_"  # a placeholder, until the real name is known not to collide
 _TABLE_ROWS = re.compile(r"(?<=[{(\[]\n)(?: {4}.*\n)+(?=[})\]]  # fmt: skip)")
 
 

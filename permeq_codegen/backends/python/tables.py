@@ -71,8 +71,7 @@ def merge_steps(step: Expand) -> Sequence[tuple[str, dict[str, list[str]]]]:
         for op in step.free:
             for merged in merges(op, axis, pair.sets):
                 lost = len(op.input_pattern.dropped) > len(merged.input_pattern.dropped)
-                by_loss[pair.sets[axis] * lost].setdefault(name(op), []).append(
-                    name(merged)
-                )
+                table = by_loss[pair.sets[axis] if lost else ""]
+                table.setdefault(name(op), []).append(name(merged))
         steps += [(lost, table) for lost, table in by_loss.items() if table]
     return steps

@@ -22,14 +22,12 @@ class Dense(ArrayPrinter):
 
     def contracted(self, step: Step, update: Update) -> str:
         helper = "many._contract_many" if update.factors[2:] else "dense._contract"
-        contract = self.use(
-            f"products.{'native._contract_natively' if self.native else helper}"
-        )
+        helper = "native._contract_natively" if self.native else helper
+        contract = self.use(f"products.{helper}")
         words = [literal(equation(update)), *map(self.factor, update.factors)]
         if update.scales:
-            sets, divisor = self.index_sets(update.scales), self.use(
-                "products.layer._divisor_for"
-            )
+            sets = self.index_sets(update.scales)
+            divisor = self.use("products.layer._divisor_for")
             words.append(f"divisor={divisor}({sets}, {len(step.type.sets)})")
         return f"{contract}({', '.join(words)})"
 

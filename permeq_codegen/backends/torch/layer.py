@@ -7,11 +7,8 @@ from .parts import LayerParts
 
 def layer_source(layer: LayerParts) -> str:
     name, layer.class_name = layer.spec.class_name, CLASS_SLOT
-    *classes, schedule = (
-        layer.part("tables"),
-        layer.part("class"),
-        layer.schedule_source(),
-    )
+    classes = layer.part("tables"), layer.part("class")
+    schedule = layer.schedule_source()
     pieces = layer_pieces(layer, *classes, *layer.library.public_classes(), schedule)
     check_class_name(name, "\n\n".join(pieces))
     named = [piece.replace(CLASS_SLOT, name) for piece in pieces]

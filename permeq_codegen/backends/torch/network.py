@@ -8,7 +8,7 @@ from ..python.expressions import Axes
 from ..python.library import Library
 from ..python.source import CLASS_SLOT, check_class_name, format_python
 from ..render import render
-from .packed import define_packing
+from .packed.packing import define_packing
 
 
 def network_source(

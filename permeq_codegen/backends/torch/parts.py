@@ -1,7 +1,6 @@
 """A layer's class and schedule, as parts that any generated file can hold."""
 
 from functools import cached_property
-from typing import Protocol, cast
 
 from ...program.lower import lower_ending
 from ...program.passes import for_autograd
@@ -12,28 +11,25 @@ from ..python.splitting import split_parameters
 from .dense import Dense, OneOp
 
 
-class FastPath(Protocol):
+class FastPath:
     """Faster code that is called as the schedule is, and may fall back on it."""
 
-    @property
-    def callee(self) -> str: ...
+    callee: str
 
     def source(self) -> str:
         """What follows the schedule in the file."""
+        return ""
 
     def methods(self) -> str:
         """What it adds to the class."""
+        return ""
 
 
 class LayerParts(PythonParts):
-    printer_type: type[Dense] = Dense
-    op_printer_type = OneOp
+    printer_type, op_printer_type = Dense, OneOp
     random_input, rank = "torch.randn({})", "x.dim()"
     fast_path: FastPath | None = None
     in_network = False  # whose file has one Packing for all its layers
-
-    def printer(self, sets_name: str = "n") -> Dense:
-        return cast(Dense, super().printer(sets_name))
 
     @property
     def callee(self) -> str:
@@ -47,9 +43,9 @@ class LayerParts(PythonParts):
         plain = schedule_source(self.printed_schedule, self.printer(), self.prefix)
         return f"{plain}\n\n{self.fast_path.source()}" if self.fast_path else plain
 
-    def reference_ending(self, sets_name: str = "entities") -> str:
+    def reference_ending(self) -> str:
         steps = split_parameters(lower_ending(self.spec)).statements
-        return "\n".join(self._ending(self.printer(sets_name), steps))
+        return "\n".join(self._ending(self.printer("entities"), steps))
 
     @property
     def options(self) -> str:

@@ -8,7 +8,8 @@ from ...backends.python.source import wrap
 from ...backends.render import render
 from ...core import Op, Term
 from ...errors import PermeqError
-from ...spec.selection import MAX_ORDER, Selection
+from ...spec.reading import MAX_ORDER
+from ...spec.selection import Selection
 from ..table.plain import WIDTH, aligned
 from ..table.rows import Row, heading
 from ..table.spec import Column
@@ -60,7 +61,7 @@ class Example:
 def explain_op(term: Term, selection: Selection) -> str:
     """`selection` is the layer in which the op's row is looked up."""
     op, distinct = term.op, selection.basis == "orbit"
-    row = Row(0, op, distinct, None if selection.signature.is_plain else term.pair)
+    row = Row(0, term, distinct, selection.signature.is_plain)
     fields = [[heading(column), row.text(column)] for column in _COLUMNS]
     fields += [["Function", term.function_name], ["Row", _place(term, selection)]]
     example = None

@@ -117,7 +117,7 @@ def _json_row(row: Row, columns: Sequence[Column] | None) -> dict[str, object]:
         "function": term.function_name,
         "kappa": op.kappa,
     }
-    if row.pair or {"weight", "sets"} & {*(columns or ())}:
+    if not row.plain or {"weight", "sets"} & {*(columns or ())}:
         fields |= {
             "input": term.pair.source.name or None,
             "output": term.pair.target.name or None,

@@ -1,12 +1,12 @@
 """What every format shares: the rows, their groups, the caption and the notes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from typing import TypeVar
 
-from ...core import Op, Pair, Role, Signature, Term
+from ...core import Op, Pair, Term
 from ...core.listing import counted
 from ...core.ops import variable_list
 from ...spec.selection import Selection
@@ -33,19 +33,18 @@ PLAIN = Markup()
 class Row:
     """An op, `number` in OPS and `index` in its weight, counted from 1 and from 0.
 
-    `distinct` marks the orbit basis. `pair` is None where --k1 and --k2 say it all.
+    `distinct` marks the orbit basis. `plain` is whether --k1 and --k2 say it all.
     """
 
     number: int
-    op: Op
+    term: Term
     distinct: bool
-    pair: Pair | None = None
+    plain: bool
     index: int = 0
 
-    @cached_property
-    def term(self) -> Term:
-        (plain,) = Signature.of_orders(self.op.k1, self.op.k2).pairs()
-        return Term(self.pair or plain, self.op)
+    @property
+    def op(self) -> Op:
+        return self.term.op
 
     @cached_property
     def unequal(self) -> tuple[tuple[int, ...], ...]:
@@ -70,24 +69,16 @@ class Row:
             case "description":
                 words = self.term.description(self.distinct, markup.code)
                 return f"{words[0].upper()}{words[1:]}."
-        variables = (
-            self.op.roles if column == "sets" else self.op.variables(Role(column))
+        by_set: dict[str, list[int]] = {}
+        for v, role in self.op.roles.items():
+            if column in ("sets", role):
+                by_set.setdefault(self.term.variable_sets[v], []).append(v)
+        shown = not self.plain or column == "sets"
+        groups = (
+            markup.variables(group) + (markup.within + markup.code(name)) * shown
+            for name, group in by_set.items()
         )
-        shown = self.pair or column == "sets"
-        return (
-            "; ".join(
-                markup.variables(group)
-                + (markup.within + markup.code(name) if shown else "")
-                for name, group in self._by_set(variables).items()
-            )
-            or "none"
-        )
-
-    def _by_set(self, variables: Iterable[int]) -> dict[str, list[int]]:
-        groups: dict[str, list[int]] = {}
-        for variable in variables:
-            groups.setdefault(self.term.variable_sets[variable], []).append(variable)
-        return groups
+        return "; ".join(groups) or "none"
 
 
 def table_rows(selection: Selection) -> list[Row]:
@@ -95,7 +86,7 @@ def table_rows(selection: Selection) -> list[Row]:
     pairs = selection.pairs
     ops = [(pair, *row) for pair in pairs for row in enumerate(pairs[pair])]
     return [
-        Row(number, op, distinct, None if plain else pair, index)
+        Row(number, Term(pair, op), distinct, plain, index)
         for number, (pair, index, op) in enumerate(ops, start=1)
     ]
 
@@ -106,7 +97,7 @@ def grouped(
     """The rows' printed `lines` under titles: by pair of named tensors, or by kappa."""
 
     def group(row: Row) -> Pair | int:
-        return row.pair if row.pair and row.pair.is_named else row.op.kappa
+        return row.term.pair if row.term.pair.is_named else row.op.kappa
 
     groups = []
     for key, run in groupby(rows, group):

@@ -36,10 +36,3 @@ def _matmul(x: Array, matrix: Array) -> Array:
         return x @ matrix
     y = jax.lax.collapse(x, 0, -1) @ matrix
     return y.reshape(*x.shape[:-1], y.shape[-1])
-
-
-def _symmetrise(y: Array, axes: list[int]) -> Array:
-    """The mean over all permutations of `axes`, taking in one axis at a time."""
-    for count, axis in enumerate(axes[1:], 1):
-        y = sum((y.swapaxes(axis, other) for other in axes[:count]), y) / (count + 1)
-    return y

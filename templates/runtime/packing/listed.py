@@ -118,10 +118,8 @@ def _derived(space: _Space, step: str) -> _Space:
     def fits() -> Tensor:
         agree = torch.ones_like(space.sample, dtype=torch.bool)
         for axis, letter in enumerate(pattern):
-            if pattern.index(letter) < axis:
-                agree = agree & (
-                    space.cells[axis] == space.cells[pattern.index(letter)]
-                )
+            if (first := pattern.index(letter)) < axis:
+                agree = agree & (space.cells[axis] == space.cells[first])
         return agree
 
     def cells() -> list[Tensor]:

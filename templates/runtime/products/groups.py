@@ -82,10 +82,9 @@ def _in_groups(
     for x, index, parts in zip(factors, rows, shapes, strict=False):
         counts, channels = [math.prod(shape) for shape in parts], x.shape[1]
         padded = x.new_zeros(sum(counts), channels).index_copy(0, index, x)
-        split = zip(
-            torch.split(padded, counts) if parts[1:] else [padded], parts, strict=True
-        )
-        pieces.append([piece.view(*shape, channels) for piece, shape in split])
+        split = torch.split(padded, counts) if parts[1:] else [padded]
+        pairs = zip(split, parts, strict=True)
+        pieces.append([piece.view(*shape, channels) for piece, shape in pairs])
     # In a gradient, a letter that only the target has is a repeat.
     kept = "".join([a for a in terms[-1] if a in "".join(terms[:-1])])
     results = []

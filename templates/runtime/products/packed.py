@@ -89,7 +89,7 @@ def _contraction_in(
         sets = _letter_sets(terms, spaces) or list(indices.sizes)
         sizes = [indices.sizes[name] for name in sets]
         layout.append(indices.cached(("sizes", *sets), lambda: torch.stack(sizes)))
-    else:  # a factor that needs no gradient needs no sort, so the result's stands in
+    else:  # a factor that needs no gradient needs no sort, and gets the result's
         trained = [x.requires_grad and torch.is_grad_enabled() for x in factors]
         for target, needed in enumerate([*trained, True]):
             layout += _sorted_tuples(terms, spaces, target if needed else len(factors))

@@ -85,7 +85,7 @@ def _tuples(terms: Sequence[str], spaces: Sequence[_Space]) -> Tensor:
 def _sorted_tuples(
     terms: Sequence[str], spaces: Sequence[_Space], target: int
 ) -> list[Tensor]:
-    """The tuples in the order of one tensor's rows, and where each row's start."""
+    """The tuples in the order of one tensor's rows, and where each row's run starts."""
     indices, key = spaces[0].indices, (*terms, *[space.key for space in spaces])
 
     def make() -> list[Tensor]:

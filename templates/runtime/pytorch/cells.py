@@ -25,10 +25,3 @@ def _diagonal(x: Tensor, first: int, second: int) -> Tensor:
 def _to_diagonal(x: Tensor, first: int, second: int) -> Tensor:
     """x on the diagonal of two axes of the result, with 0 elsewhere."""
     return torch.diag_embed(x.movedim(first + 1, -1), 0, first, second)
-
-
-def _symmetrise(y: Tensor, dims: list[int]) -> Tensor:
-    """The mean over all permutations of `dims`, taking in one axis at a time."""
-    for count, dim in enumerate(dims[1:], 1):
-        y = sum((y.transpose(dim, other) for other in dims[:count]), y) / (count + 1)
-    return y.contiguous()

@@ -33,9 +33,8 @@ def _run_fast_path(passes: object, n: Any, *operands: _Tensors) -> Any:
     """y, from the operands x, weight, bias and any more."""
     apply: Callable[..., Any] = _Passes.apply
     keys = _keys(operands)
-    return _nested(apply(passes, n, keys, *map(_readable, _flat(operands))), keys[2:3])[
-        0
-    ]
+    ys = apply(passes, n, keys, *map(_readable, _flat(operands)))
+    return _nested(ys, keys[2:3])[0]
 
 
 class _Passes(torch.autograd.Function):

@@ -23,7 +23,7 @@ def define_packing(layers: Sequence[LayerParts]) -> str:
     sides = (side for x in layers for side in (x.signature.inputs, x.signature.outputs))
     packed = [x.sets for side in sides for x in side if not (sparse and x.order > 1)]
     sorted_maps = (
-        map_key(each, signature)
+        map_key(each)
         for layer in layers
         for each in maps_in(layer.program)
         if each.source.name or each.target.name
@@ -57,7 +57,7 @@ def index_sets(signature: Signature) -> tuple[str, ...]:
     return signature.sets or ("n",)
 
 
-def map_key(each: Map, signature: Signature) -> str:
+def map_key(each: Map) -> str:
     """Such as "[ab] -> [a]", "[a:user] -> []" or "y[ab] -> x[ba]"."""
     source, target = (
         space_name(s) if s.name else "" for s in (each.source, each.target)

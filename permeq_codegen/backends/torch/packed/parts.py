@@ -13,16 +13,14 @@ from ....spec.layer import LayerSpec
 from ...python.arrays import repeated
 from ...python.library import Library
 from ...python.op_functions import docstring, factor_names, product_body
+from ...python.parts import assigned
 from ...python.tables import literal
-from ..dense import Dense
 from ..parts import LayerParts
 from .packing import define_packing, index_sets, space_name
 from .printer import Packed
 
 
 class PackedParts(LayerParts):
-    printer_type = Packed
-
     def __init__(self, spec: LayerSpec, library: Library, prefix: str = "") -> None:
         self.sparse = spec.storage == "sparse"
         super().__init__(spec, library, prefix)
@@ -36,9 +34,8 @@ class PackedParts(LayerParts):
     def printed_schedule(self) -> Program:
         return written_once(super().printed_schedule)
 
-    def printer(self, sets_name: str = "cells") -> Dense:
-        printer = Packed(self.library, self.signature, self.spec.line_length, sets_name)
-        printer.native = self.spec.native
+    def printer(self, sets_name: str = "cells") -> Packed:
+        printer = Packed(self.library, self.spec, sets_name)
         printer.collected = read_once(self.printed_schedule)
         return printer
 
@@ -83,18 +80,15 @@ class PackedParts(LayerParts):
 
     def product_op(self, term: Term) -> list[str]:
         factors, names = term.pair.source.factors, factor_names(term)
-        printer = Packed(self.library, self.signature, self.spec.line_length, "cells")
-        printer.native = self.spec.native
+        printer = Packed(self.library, self.spec, "cells")
         program, axes = product_op(term, names)
         sides = Signature(factors, (term.pair.target,))
         program = stored_as_cells(program, sides, self.sparse)
         spaces = (self.space("inputs", x) for x in factors)
         given = ", ".join(map("({}, {})".format, spaces, names))
         check = self.library.use("products.layer._check_factor_rows")
-        return [
-            f"{check}(cells, [{given}], reduce)",
-            *product_body(program, axes, printer),
-        ]
+        body = product_body(program, axes, printer)
+        return [f"{check}(cells, [{given}], reduce)", *body]
 
     @property
     def free_ops(self) -> list[Term]:
@@ -130,8 +124,8 @@ class PackedParts(LayerParts):
     def example(self, call: str = "layer(x") -> list[str]:
         """The lines that build a Packing for two samples, and call the layer."""
         names, inputs = index_sets(self.signature), self.signature.inputs
-        sizes = dict.fromkeys(names, "[3, 2]")
-        lines = [f"sizes = {_by_name(sizes) if names[1:] else sizes[names[0]]}"]
+        sizes = dict.fromkeys(names, [3, 2])
+        lines = [f"sizes = {literal(sizes if names[1:] else sizes[names[0]])}"]
         arguments = ["sizes"]
 
         def rows(tensor: TensorSpec) -> int:
@@ -146,9 +140,9 @@ class PackedParts(LayerParts):
                 for x in side
                 if self.sparse and x.order > 1
             }
-            lines += _assigned(name, cells)
+            lines += assigned(name, cells)
             arguments += [f"{name}={name}"] * bool(cells)
-        lines += _assigned("x", {x.name: f"torch.randn({rows(x)}, 16)" for x in inputs})
+        lines += assigned("x", {x.name: f"torch.randn({rows(x)}, 16)" for x in inputs})
         y = self.signature.outputs[0]
         first = f'y["{y.name}"] is ' * bool(y.name)
         return [
@@ -156,15 +150,3 @@ class PackedParts(LayerParts):
             f"packing = Packing({', '.join(arguments)})",
             f"y = {call}, packing)  # {first}[{rows(y)}, 32]",
         ]
-
-
-def _by_name(values: dict[str, str]) -> str:
-    return "{" + ", ".join(f'"{name}": {text}' for name, text in values.items()) + "}"
-
-
-def _assigned(variable: str, values: dict[str, str]) -> list[str]:
-    """One bare value, or a dict that is filled a line at a time."""
-    if not any(values):
-        return [f"{variable} = {text}" for text in values.values()]
-    lines = (f'{variable}["{name}"] = {text}' for name, text in values.items())
-    return [f"{variable} = {{}}", *lines]

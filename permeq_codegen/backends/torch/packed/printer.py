@@ -26,7 +26,7 @@ class Packed(Dense):
         return self.sets_name
 
     def key(self, along: Map) -> str:
-        return literal(map_key(along, self.signature))
+        return literal(map_key(along))
 
     def moved(
         self, code: str, at: Index, step: Step, update: Update, is_addend: bool
@@ -52,9 +52,8 @@ class Packed(Dense):
         return code
 
     def contracted(self, step: Step, update: Update) -> str:
-        path = (
-            "native._contract_rows_natively" if self.native else "packed._contract_rows"
-        )
+        path = "packed._contract_rows"
+        path = "native._contract_rows_natively" if self.native else path
         names = literal(space_names(step, update))
         words = [literal(equation(update)), self.cells, names]
         words += map(self.factor, update.factors)
@@ -91,11 +90,9 @@ class Packed(Dense):
         parts = "parts" + name_of(source).variable.removeprefix("x")
         maps = sorted((map_of(s, s.updates[0]) for s in group), key=lambda m: m.order)
         keys = ", ".join(map(self.key, maps))
-        lines = [f"{parts} = {self.cells}.collect({source.name}, {keys})"] * (
-            step is group[0]
-        )
+        collect = f"{parts} = {self.cells}.collect({source.name}, {keys})"
         place = maps.index(map_of(step, step.updates[0]))
-        return [*lines, f"{step.name} = {parts}[{place}]"]
+        return [collect] * (step is group[0]) + [f"{step.name} = {parts}[{place}]"]
 
     # What depends on each sample's size.
 
@@ -110,8 +107,6 @@ class Packed(Dense):
     def emit_powers(self, step: steps.Powers) -> str:
         helper, items = self.use("packing.cells._index_set"), []
         for name, degree in step.degrees:
-            arguments = ", ".join(
-                [self.cells, *map(literal, (name, *step.target.sets))]
-            )
-            items.append(f'"{name}": ({helper}({arguments}), {degree})')
+            sets = ", ".join(map(literal, (name, *step.target.sets)))
+            items.append(f'"{name}": ({helper}({self.cells}, {sets}), {degree})')
         return f"{self.use('pytorch.orbit._Powers')}({{{', '.join(items)}}})"

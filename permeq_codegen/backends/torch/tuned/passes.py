@@ -1,4 +1,4 @@
-"""The three functions that stand in for the schedule: reduce, forward and backward."""
+"""The three functions that replace the schedule: reduce, forward and backward."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -14,7 +14,7 @@ from ....program.stacking import stacked
 from ....program.steps import Stage, Step, Sum
 from ...python.printer import name_of, variables, weight_runs
 from ...python.schedule import arguments
-from ..parts import LayerParts
+from ..parts import FastPath, LayerParts
 from .printer import InPlace
 
 _FEW_MULTIPLIES = 2
@@ -32,14 +32,14 @@ _TO_X: dict[Stage, str] = {
 }
 
 
-class Tuned:
+class Tuned(FastPath):
     def __init__(self, layer: LayerParts) -> None:
         self.layer, self.callee = layer, f"{layer.prefix}_tuned_schedule"
         by_op = lower(layer.spec).schedule
         self.schedule = stacked(by_op, layer.signature, paired(by_op))
         self.adjoint = paired_apart(merged_chains(adjoint(self.schedule), True))
         self.masks = [s for s in self.schedule.statements if s.stage == "enter"]
-        self.printer = InPlace(layer.library, layer.signature, layer.spec.line_length)
+        self.printer = InPlace(layer.library, layer.spec)
         self.runs = weight_runs(self.schedule.steps)
         self.printer.paired_operands = {
             self.printer.part(step.updates[0].factors[1]): step.inputs[0]
@@ -47,18 +47,11 @@ class Tuned:
             if is_paired(step)
         }
 
-    def methods(self) -> str:
-        return ""
-
     def source(self) -> str:
         printer, schedule = self.printer, self.schedule
-        types = {
-            name_of(step).variable: printer.annotation(step) for step in schedule.inputs
-        }
-        types |= {
-            "n": printer.sets_type(),
-            "y": printer.annotation(schedule.results[0]),
-        }
+        types = {name_of(x).variable: printer.annotation(x) for x in schedule.inputs}
+        types["n"] = printer.sets_type()
+        types["y"] = printer.annotation(schedule.results[0])
         reduce = schedule.part(["enter", "reduce"])
         masked = {str(step.name): name_of(step.inputs[0]) for step in self.masks}
         runs = f"{self.layer.prefix.upper()}_TUNED_RUNS"
@@ -97,10 +90,8 @@ class Tuned:
     def _backward(self) -> dict[str, object]:
         """What only the gradient of x needs comes last, so that it can be left out."""
         program = overwriting(self.adjoint, new_results=False)
-        wanted = [
-            *program.results[len(self.masks) :],
-            *filter(is_paired, program.steps),
-        ]
+        wanted = list(program.results[len(self.masks) :])
+        wanted += filter(is_paired, program.steps)
         first = ordered(program.inputs, program.statements, wanted).statements
         rest = [step for step in program.statements if step not in set(first)]
         program = replace(program, statements=(*first, *rest))
@@ -129,10 +120,9 @@ class Tuned:
                 wanted.append(dy := step.updates[0].factors[0].value)
                 if is_paired(step):
                     paired.append("paired=True")
-                gradient = (
-                    printer.value(dy) if paired else printer.gram(step.updates[0])[1]
-                )
-                gradients.append(gradient)
+                    gradients.append(printer.value(dy))
+                else:
+                    gradients.append(printer.gram(step.updates[0])[1])
             words = printer.value(x), f"[{', '.join(gradients)}]", *paired
             multiplies.append(printer.tuned("small._Multiply", *words))
         steps = ordered(program.inputs, program.statements, wanted).statements

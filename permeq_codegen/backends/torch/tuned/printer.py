@@ -8,7 +8,7 @@ from ....program.moves import moves
 from ....program.overwriting import Copy
 from ....program.pairings import is_paired
 from ....program.program import Program
-from ....program.steps import Factor, Index, Part, Step, Sum, Update, Width
+from ....program.steps import Factor, Index, Name, Part, Step, Sum, Update, Width
 from ...python.printer import name_of
 from ...updates import tight
 from ..dense import Dense
@@ -48,10 +48,8 @@ class InPlace(Dense):
         if step.in_place and [move.kind for move in route] == ["embed"] and step.into:
             dims = self.axes(step.type.sets).dims(route[0].axes)
             diagonal = self.call("cells._diagonal", step.into, dims)
-            renamed = [f"{step.name} = {step.into.name}"] * (
-                step.name != step.into.name
-            )
-            return [f"{diagonal}.add_({self.factor(update.factors[0])})", *renamed]
+            added = f"{diagonal}.add_({self.factor(update.factors[0])})"
+            return [added, *self.renaming(step, step.into)]
         return super().assignments(step)
 
     def emit_sum(self, step: Sum) -> str:
@@ -85,9 +83,8 @@ class InPlace(Dense):
             code = self.update(parts, step.updates[0])
         if step.type.batched:
             return f"{tight(code)}.unflatten(-1, {shape})"
-        return (
-            f"{self.tuned('passes._total', code, 0) if batched else code}.view{shape}"
-        )
+        code = self.tuned("passes._total", code, 0) if batched else code
+        return f"{code}.view{shape}"
 
     def scaled(self, code: str, sets: Sets) -> str:
         for name in sets:
@@ -104,7 +101,7 @@ class InPlace(Dense):
         """w["aa"], or dw["edge_to_node"]["a"] of a gradient."""
         assert at.part
         variable, key = name_of(weight)
-        matrices = name_of(weight)._replace(variable=variable.removesuffix("eight"))
+        matrices = Name({"weight": "w", "dweight": "dw"}[variable], key)
         return f'{matrices}["{at.part.key}"]'
 
     def gram(self, update: Update) -> tuple[str, str]:
@@ -120,10 +117,6 @@ class InPlace(Dense):
             return self.tuned("paired._mix_paired", x, w, order)
         given = self.value(self.paired_operands[w]), w, order, x
         return self.tuned("paired._unmix_paired", *given, f"d{w}", "need_dx")
-
-    def irreps(self, step: Step) -> str:
-        name = "_swap_irreps" if len(step.type.sets) == 2 else "_young_irreps"
-        return self.use(f"tuned.irreps.{name}")
 
     # Values that are read in parts.
 
