@@ -130,6 +130,9 @@ def test_the_schedule_is_the_files_own_statement_by_statement(explain, k1, k2, o
     explained = re.findall(r"^  \S*(?:, \S+)* +([xy]\w*) +\+?= ", stages, re.MULTILINE)
     source = permeq_codegen.generate(k1, k2, **options)
     source = source[source.index("def _schedule") : source.index("reduce: str")]
+    # Where the stages are functions, what is left in `_schedule` runs after them.
+    rest, _, functions = source.partition("def _reduce")
+    source = functions + rest
     source = re.sub(r'y\["(\w+)"\]', r"y_\1", source).replace("y_full", "y")
     assigned = r"^    ([xy]\w*) \+?= (?!\{|_fill_padding|_reduce|_mix|_broadcast)"
     assert explained == re.findall(assigned, source, re.MULTILINE) != []
