@@ -97,7 +97,8 @@ with Forbid():
         runpy.run_path(path)
 """
     files = [*folder.glob("*.py"), *(ROOT / "generated").glob("*.py")]
-    subprocess.run([sys.executable, "-W", "error", "-c", script, *files], check=True)
+    command = [sys.executable, "-W", "error", "-c", script, *files]
+    subprocess.run(command, check=True, cwd=ROOT / "generated")  # beside _permeq.py
 
 
 def test_files_import_torch_and_the_standard_library_only(folder):

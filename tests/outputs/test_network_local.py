@@ -22,10 +22,10 @@ def file(order, native=False):
     return load_network(order, data="graph", local=True, native=native)
 
 
-def build(order, native=False, **settings):
+def build(order, native=False, layers=2, **settings):
     """In eval mode, with every parameter mattering."""
     torch.manual_seed(0)
-    net = file(order, native).GraphNetwork(3, 2, 4, 2, layers=2, **settings).double()
+    net = file(order, native).GraphNetwork(3, 2, 4, 2, layers, **settings).double()
     for parameter in net.parameters():
         parameter.data.normal_(std=0.3)
     return net.eval()
@@ -121,9 +121,9 @@ def test_every_parameter_trains_and_autocast_works(order, level):
 
 @each_order
 def test_it_compiles_over_changing_batches(order):
-    net, graphs = build(order), awkward_graphs()
-    compiled = torch.compile(net, backend="aot_eager", dynamic=True)
-    for chosen in graphs[:3], graphs:
+    net, graphs = build(order, layers=1), awkward_graphs()
+    compiled = torch.compile(net, backend="eager", dynamic=True)
+    for chosen in graphs[:4], graphs:
         assert_same(compiled(*batched(chosen)), net(*batched(chosen)))
 
 

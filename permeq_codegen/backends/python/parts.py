@@ -63,12 +63,15 @@ class PythonParts:
         printer, steps = self.printer(sets_name), self.program.statements
         given = arguments(self.program.schedule, sets_name)
         call = f"{self.callee}({', '.join(given)})"
-        lines = [*printer.statements((s for s in steps if s.stage == "prepare"), ["x"])]
+        lines = self.prepared(printer, [s for s in steps if s.stage == "prepare"])
         if finish := [step for step in steps if step.stage == "finish"]:
             lines += [f"y = {call}", *self._ending(printer, finish)]
         else:
             lines.append(f"return {call}")
         return "\n".join(lines)
+
+    def prepared(self, printer: ArrayPrinter, steps: Sequence[Step]) -> list[str]:
+        return [*printer.statements(steps, ["x"])]
 
     def _ending(self, printer: ArrayPrinter, steps: Sequence[Step]) -> list[str]:
         *others, last = steps

@@ -1,10 +1,13 @@
 """A layer's class and schedule, as parts that any generated file can hold."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from ...program.lower import lower_ending
 from ...program.passes import for_autograd
 from ...program.program import Program
+from ...program.steps import Step
+from ..python.arrays import ArrayPrinter
 from ..python.parts import PythonParts
 from ..python.schedule import schedule_source
 from ..python.splitting import split_parameters
@@ -38,6 +41,24 @@ class LayerParts(PythonParts):
     @cached_property
     def printed_schedule(self) -> Program:
         return split_parameters(for_autograd(self.program.schedule))
+
+    def prepared(self, printer: ArrayPrinter, steps: Sequence[Step]) -> list[str]:
+        """A weight is read once, as a parametrization may do work on each read."""
+        if not self.casts_integers:
+            return super().prepared(printer, steps)
+        weight = next(step for step in steps if step.type.is_matrix)
+        cast = self.library.use("pytorch.parameters._as_floats")
+        rest = (step for step in steps if step is not weight)
+        return [
+            *printer.statements([weight]),
+            f"x = {cast}(x, {weight.name}.dtype)",
+            *printer.statements(rest, ["x", "weight"]),
+        ]
+
+    @property
+    def casts_integers(self) -> bool:
+        """Elsewhere an integer x meets a weight as it is, and PyTorch refuses it."""
+        return bool(self.signature.inputs[0].name or self.spec.exponents)
 
     def schedule_source(self) -> str:
         plain = schedule_source(self.printed_schedule, self.printer(), self.prefix)

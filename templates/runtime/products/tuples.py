@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..packing.indices import _number, _runs, _tally
 from ..packing.maps import _fenced, _in_chunks
-from ..packing.segments import _CHUNK
+from ..packing.segments import _CACHED_VALUES, _CHUNK
 from ..packing.spaces import _Space
 from ..tuned.eager import _is_plain_eager
 from .adjoints import _Contraction
@@ -114,6 +114,8 @@ def _sum_tuples(contraction: _Contraction, factors: Sequence[Tensor]) -> Tensor:
     if _is_plain_eager(*factors):
         sizes = zip(contraction.rows, contraction.channels, strict=True)
         step = max(n * channels for n, channels in sizes) // max(contraction.channels)
+        if sums.is_cpu:  # where a block that stays in the cache is faster
+            step = min(step, _CACHED_VALUES // max(contraction.channels))
         for start in range(0, count, step := max(step, _CHUNK)):
             part = slice(start, start + step)
             sums.index_add_(0, chunk[part], products(part))
