@@ -190,6 +190,8 @@ def written_once(schedule: Program) -> Program:
     def rule(step: Sum, original: Sum) -> Step:
         if original not in totals:
             return step
+        if any(schedule.users[term][1:] for term in chain(original)):
+            return step  # a term that is read elsewhere would be computed twice
         small, others = [], []
         multiplies: dict[Step, list[Update]] = defaultdict(list)
         for term in chain(step):
