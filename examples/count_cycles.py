@@ -14,14 +14,14 @@ from harness import run
 
 LENGTHS = (3, 4, 5, 6)
 LOCAL = Settings(
-    hidden_channels=32,
+    hidden_channels=16,
     layers=5,
     batch_size=8,
-    rate=0.002,
+    rate=0.003,
     weight_decay=0.0,
     dropout=0.0,
     norm=False,
-    optimizer="adamw",
+    optimizer="muon",
     epochs=40,
 )
 DEFAULTS = {"local": LOCAL, "gine": LOCAL._replace(hidden_channels=64)}

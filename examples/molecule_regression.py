@@ -12,17 +12,18 @@ from harness import run
 from molecule_data import ATOM_CATEGORIES, BOND_CATEGORIES, read_molecules
 
 LOCAL = Settings(
-    hidden_channels=32,
-    layers=5,
+    hidden_channels=16,
+    layers=4,
     batch_size=32,
-    rate=0.003,
+    rate=0.005,
     weight_decay=0.05,
     dropout=0.0,
     norm=True,
-    optimizer="adamw",
-    epochs=40,
+    optimizer="muon",
+    epochs=60,
 )
-DEFAULTS = {"local": LOCAL, "gine": LOCAL._replace(hidden_channels=96, epochs=100)}
+GINE = LOCAL._replace(hidden_channels=64, layers=5, epochs=200)
+DEFAULTS = {"local": LOCAL, "gine": GINE}
 
 
 def main() -> None:
