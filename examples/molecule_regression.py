@@ -22,7 +22,7 @@ LOCAL = Settings(
     optimizer="muon",
     epochs=60,
 )
-GINE = LOCAL._replace(hidden_channels=64, layers=5, epochs=200)
+GINE = LOCAL._replace(hidden_channels=64, layers=5, rate=0.0025, epochs=200)
 DEFAULTS = {"local": LOCAL, "gine": GINE}
 
 
