@@ -95,11 +95,9 @@ def test_2to2_has_exactly_the_papers_ops():
 
 def test_the_docs_map_rows_to_the_papers_numbers():
     page = (ROOT / "docs/tables.md").read_text(encoding="utf-8")
-    mapped = re.findall(r"^\| (\d+) \| `(\w+->\w+)` \| (\d+) \|", page, re.MULTILINE)
-    assert mapped == [
-        (str(row["number"]), row["name"], str(PAPER.index(row["name"]) + 1))
-        for row in json_rows(2, 2)
-    ]
+    (line,) = re.findall(r"^\| row in the paper (.*)", page, re.MULTILINE)
+    numbers = [int(number) for number in re.findall(r"\d+", line)]
+    assert numbers == [PAPER.index(row["name"]) + 1 for row in json_rows(2, 2)]
 
 
 def test_a_json_row_in_full():
