@@ -62,8 +62,11 @@ class _Indices:
             store = store if self.keeps_sorted else self.made
             key = key, torch.is_grad_enabled()  # an inference tensor cannot train
         if key not in store:
-            with contextlib.nullcontext() if self.is_traced else self._unobserved():
+            if self.is_traced or not _in_special_mode():
                 store[key] = make()
+            else:
+                with self._unobserved():
+                    store[key] = make()
         value: _Value = store[key]
         return value
 
@@ -139,6 +142,10 @@ def _on_host(sizes: dict[str, Tensor]) -> dict[str, list[int]]:
     if _in_transform():  # where tolist fails in older versions of PyTorch
         return {name: list(map(int, tensor)) for name, tensor in sizes.items()}
     return {name: tensor.tolist() for name, tensor in sizes.items()}
+
+
+def _in_special_mode() -> bool:
+    return torch.is_inference_mode_enabled() or _in_dispatch_mode() or _in_transform()
 
 
 def _is_tracing() -> bool:

@@ -78,6 +78,20 @@ class _ListedCells(_Space):
         return row_of_rank.index_select(0, rank).masked_fill(missing, self.rows)
 
 
+class _GivenCells(_ListedCells):
+    """The cells that a Packing was given, [order, count]."""
+
+    def __init__(
+        self, indices: _Indices, key: tuple[str, _Axes], given: Tensor
+    ) -> None:
+        super().__init__(indices, key[1], key, lambda: given.unbind())
+        self.given = given
+
+    @property
+    def rows(self) -> int:
+        return self.given.shape[1]
+
+
 def _places(keys: Tensor, wanted: Tensor) -> Tensor:
     """Where each wanted value lies among the sorted keys, or any place if nowhere."""
     if type(keys) is Tensor:
@@ -100,7 +114,7 @@ def _listed_space(indices: _Indices, name: str, axes: _Axes) -> _Space:
         )
     if (cells := indices.listed[key]) is None:
         return _AllCells(indices, axes)
-    return _ListedCells(indices, axes, key, lambda: cells.unbind())
+    return _GivenCells(indices, key, cells)
 
 
 def _derived(space: _Space, step: str) -> _Space:

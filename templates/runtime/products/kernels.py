@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import struct
 from collections.abc import Sequence
@@ -19,9 +20,19 @@ from ..native.threads import _thread_pool
 from ..tuned.eager import _in_dispatch_mode
 from ..tuned.fast_path import _readable
 from .adjoints import _Contraction
+from .dense import _terms
 from .groups import _alphabet
 
 _CPP_PRODUCTS = runtime_text("../products/products.hpp")
+_OPERAND = struct.Struct("PqqP32s")
+
+
+@functools.cache
+def _numbered_letters(equation: str) -> list[bytes]:
+    """Each tensor's letters, as their places in the equation's alphabet from 1."""
+    terms = _terms(equation)
+    numbers = {ord(letter): i + 1 for i, letter in enumerate(_alphabet(terms))}
+    return [term.translate(numbers).encode() for term in terms]
 
 
 class _ProductKernels:
@@ -55,29 +66,29 @@ class _ProductKernels:
         return suit and self.builds(factors[0].dtype, max(channels))
 
     def run(self, contraction: _Contraction, factors: Sequence[Tensor]) -> Tensor:
-        _, target, channels, rows, layout = contraction
+        equation, target, channels, rows, layout = contraction
         y = factors[0].new_empty(rows[target], channels[target])
-        tensors, terms = [*map(_readable, factors), y], contraction.terms()
-        shapes = contraction.arranged(list(zip(rows, channels, strict=True)))
-        if [x.shape for x in tensors] != shapes:
-            raise RuntimeError("a factor's shape has changed since the forward pass")
-        matches, where = [0] * len(rows), [0, 0, 0]
-        if layout[1:]:
-            tuples, starts = held = [_readable(x) for x in layout[2 * target :][:2]]
-            matches = contraction.arranged([row.data_ptr() for row in tuples.unbind()])
-            where[2] = starts.data_ptr()
+        tensors = [_readable(x) for x in factors]
+        tensors.insert(target, y)
+        if layout[1:]:  # the tuples have a row for each tensor
+            tuples, starts = map(_readable, layout[2 * target :][:2])
+            matches, step = tuples.data_ptr(), tuples.nbytes // len(rows)
+            where = 0, 0, starts.data_ptr()
         else:
-            held = [_readable(layout[0])]
-            where[:2] = held[0].shape[1], held[0].data_ptr()
+            sizes = _readable(layout[0])
+            matches, step, where = 0, 0, (sizes.shape[1], sizes.data_ptr(), 0)
+        operands = [bytes(_OPERAND.size)] * 5  # the result, and up to four factors
+        for i, letters in enumerate(_numbered_letters(equation)):
+            if (shape := tensors[i].shape) != (rows[i], channels[i]):
+                raise RuntimeError(
+                    "a factor's shape has changed since the forward pass"
+                )
+            fields = tensors[i].data_ptr(), *shape, matches + i * step, letters
+            operands[0 if i == target else i + (i < target)] = _OPERAND.pack(*fields)
         counts = len(factors), max(channels)
         request = struct.pack("P4qPP", *_thread_pool(), *counts, *where)
-        numbers = {ord(letter): i + 1 for i, letter in enumerate(_alphabet(terms))}
-        for i in range(-1, len(factors)):
-            fields = tensors[i].data_ptr(), *shapes[i], matches[i]
-            letters = terms[i].translate(numbers).encode()
-            request += struct.pack("PqqP32s", *fields, letters)
-        request += bytes(struct.calcsize("PqqP32s") * (4 - len(factors)))
-        error = self.library(y.dtype, max(channels)).contract(request)
+        library = self.library(y.dtype, max(channels))
+        error = library.contract(request + b"".join(operands))
         if error == -1:
             raise MemoryError("the native kernels ran out of memory")
         if error:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..packing.cells import _Cells
-from ..packing.spaces import _AllCells
+from ..packing.spaces import _AllCells, _Space
 from .adjoints import _Contraction, _contraction, _saving_factors
 from .compiling import _ContractionOperator
 from .dense import _terms
@@ -66,6 +66,17 @@ def _contract_rows_natively(
     if not (indices.device.type == "cpu" and _product_kernels.suit(factors)):
         return _contract_rows(equation, cells, names, *factors, divisor=divisor)
     spaces = _spaces_of(cells, names, factors)
+    if all(space.complete for space in spaces):
+        y = _contract_in_pairs(terms, spaces, factors)
+    else:
+        y = _with_kernels(_contraction_in(spaces, terms, factors), factors)
+    return y if divisor is None else (y / divisor).to(y.dtype)
+
+
+def _contract_in_pairs(
+    terms: Sequence[str], spaces: Sequence[_Space], factors: Sequence[Tensor]
+) -> Tensor:
+    indices = spaces[0].indices
     sets = dict(zip(_alphabet(terms), _letter_sets(terms, spaces), strict=True))
 
     def axes(term: str) -> tuple[str, ...]:
@@ -75,13 +86,7 @@ def _contract_rows_natively(
         spaces = [_AllCells(indices, axes(term)) for term in terms]
         return _with_kernels(_contraction_in(spaces, terms, factors), factors)
 
-    if all(space.complete for space in spaces):
-        y = _pairs_first(
-            contract, terms, factors, lambda t: indices.host_count(axes(t))
-        )
-    else:
-        y = _with_kernels(_contraction_in(spaces, terms, factors), factors)
-    return y if divisor is None else (y / divisor).to(y.dtype)
+    return _pairs_first(contract, terms, factors, lambda t: indices.host_count(axes(t)))
 
 
 def _with_kernels(contraction: _Contraction, factors: Sequence[Tensor]) -> Tensor:

@@ -12,8 +12,9 @@ constexpr Index kTasksForEachThread = 8;
 inline void contract_tuples(const Contraction& c, Call& call) {
   const Index rows = c.operands[0].rows;
   const Index threads = call.tasks((rows + c.starts[rows]) * c.vectors());
+  const auto sum = c.is_pair() ? sum_tuples<true> : sum_tuples<false>;
   call.split({0, rows}, threads > 1 ? threads * kTasksForEachThread : 1,
-             [&](Range part) { sum_tuples(c, part); });
+             [&](Range part) { sum(c, part); });
 }
 
 inline void contract_samples(const Contraction& c, Call& call) {

@@ -27,6 +27,10 @@ struct Contraction {
   Index size(int letter, Index sample) const {
     return sizes[letter * samples + sample];
   }
+  bool is_pair() const {
+    return factors == 2 && operands[0].channels == channels &&
+           operands[1].channels == channels && operands[2].channels == channels;
+  }
   Index vectors() const { return (channels + kWidth - 1) / kWidth; }
   // The last vector overlaps the one before, so that none passes the end of a row.
   Index first_channel(Index v) const { return std::min(v * kWidth, channels - kWidth); }
@@ -38,7 +42,8 @@ inline Vector vector_of(const Real* row, Index channel, bool is_shared) {
 
 // Vectors `first` to `first + Count` of one result row. `terms` calls its argument with
 // runs of terms: their number, and row(f, t), which is factor f's row in term t.
-template <int Count, class Terms>
+// `IsPair` promises two factors, and that no operand has one channel for all.
+template <int Count, bool IsPair, class Terms>
 inline void sum_vectors(const Contraction& c, Index first, Real* out, Terms terms) {
   constexpr Index kLongestRun = 1024;  // one long running sum would lose digits
   Index channel[Count];
@@ -52,11 +57,12 @@ inline void sum_vectors(const Contraction& c, Index first, Real* out, Terms term
         Vector products[Count];
 #pragma GCC unroll 4
         for (int f = 1; f < kOperands; f++) {
-          if (f > 2 && f > c.factors) break;
+          if (f > 2 && (IsPair || f > c.factors)) break;
+          const bool is_shared = !IsPair && c.operands[f].channels == 1;
           const Real* from = row(f, t);
 #pragma GCC unroll 4
           for (int v = 0; v < Count; v++) {
-            const Vector x = vector_of(from, channel[v], c.operands[f].channels == 1);
+            const Vector x = vector_of(from, channel[v], is_shared);
             products[v] = f == 1 ? x : products[v] * x;
           }
         }
@@ -67,7 +73,7 @@ inline void sum_vectors(const Contraction& c, Index first, Real* out, Terms term
       for (int v = 0; v < Count; v++) totals[v] += sums[v];
     }
   });
-  if (c.operands[0].channels == c.channels) {
+  if (IsPair || c.operands[0].channels == c.channels) {
 #pragma GCC unroll 4
     for (int v = 0; v < Count; v++) store<kWidth>(out + channel[v], totals[v]);
     return;
@@ -83,16 +89,18 @@ inline void sum_vectors(const Contraction& c, Index first, Real* out, Terms term
   *out = total;
 }
 
-template <class Terms>
+template <bool IsPair = false, class Terms>
 inline void sum_row(const Contraction& c, Real* out, Terms terms) {
   Index v = 0;
-  for (; v + 4 <= c.vectors(); v += 4) sum_vectors<4>(c, v, out, terms);
-  for (; v + 2 <= c.vectors(); v += 2) sum_vectors<2>(c, v, out, terms);
-  if (v < c.vectors()) sum_vectors<1>(c, v, out, terms);
+  for (; v + 4 <= c.vectors(); v += 4) sum_vectors<4, IsPair>(c, v, out, terms);
+  for (; v + 2 <= c.vectors(); v += 2) sum_vectors<2, IsPair>(c, v, out, terms);
+  if (v < c.vectors()) sum_vectors<1, IsPair>(c, v, out, terms);
 }
 
 // These result rows, from listed tuples.
-inline void sum_tuples(const Contraction& c, Range rows) {
+template <bool IsPair>
+__attribute__((flatten)) void sum_tuples(const Contraction& shared, Range rows) {
+  const Contraction c = shared;  // which no store can change, so it stays in registers
   constexpr Index kAhead = 16;  // tuples, to hide the wait for rows in no order
   const Index last = c.starts[c.operands[0].rows] - 1;
   for (Index r = rows.first; r < rows.last; r++) {
@@ -105,7 +113,7 @@ inline void sum_tuples(const Contraction& c, Range rows) {
       __builtin_prefetch(next + x.channels - 1);
       return x.data + x.matches[first + t] * x.channels;
     };
-    sum_row(c, c.operands[0].data + r * c.operands[0].channels,
-            [&](auto add) { add(c.starts[r + 1] - first, row); });
+    sum_row<IsPair>(c, c.operands[0].data + r * c.operands[0].channels,
+                    [&](auto add) { add(c.starts[r + 1] - first, row); });
   }
 }

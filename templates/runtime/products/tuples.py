@@ -16,18 +16,24 @@ from ..tuned.eager import _is_plain_eager
 from .adjoints import _Contraction
 
 
-def _matching_tuples(terms: Sequence[str], spaces: Sequence[_Space]) -> Tensor:
-    """[tensors, tuples]: each tensor's row in each tuple.
+def _root(spaces: Sequence[_Space]) -> int:
+    """The first sparse tensor of the highest order."""
+    orders = [0 if space.complete else len(space.axes) for space in spaces]
+    return orders.index(max(orders))
 
-    From the cells of one sparse tensor, the tuples grow a letter at a time. Each takes
-    the shortest list of candidates that any tensor offers, so that a node with very
-    many neighbours does not make the square of their number.
+
+def _matching_tuples(terms: Sequence[str], spaces: Sequence[_Space]) -> Tensor:
+    """[tensors, tuples]: each tensor's row in each tuple, in the order of the root's.
+
+    From the cells of the root, the tuples grow a letter at a time. Each takes the
+    shortest list of candidates that any tensor offers, so that a node with very many
+    neighbours does not make the square of their number.
     """
     indices, tensors = spaces[0].indices, list(zip(terms, spaces, strict=True))
     sets = {a: space.axes[i] for term, space in tensors for i, a in enumerate(term)}
     listed = [(term, space) for term, space in tensors if not space.complete]
-    orders = [len(term) for term, _ in listed]
-    term, space = listed[orders.index(max(orders))]
+    term, space = tensors[root := _root(spaces)]
+    root_rows = indices.arange(space.rows)
     sample, known = space.sample, dict(zip(term, space.cells, strict=True))
     while len(known) < len(sets):
         # Next comes a letter of the sparse tensor that has the most known ones.
@@ -45,10 +51,13 @@ def _matching_tuples(terms: Sequence[str], spaces: Sequence[_Space]) -> Tensor:
                 counts = torch.minimum(end - start, counts)
                 candidates = torch.cat([candidates, offered])
         parent, place = _runs(counts, _number(counts.sum()), first)
-        sample = sample.index_select(0, parent)
+        sample, root_rows = (x.index_select(0, parent) for x in (sample, root_rows))
         known = {a: index.index_select(0, parent) for a, index in known.items()}
         known[letter] = candidates.index_select(0, place)
-    rows = [space.find(sample, [known[a] for a in term]) for term, space in tensors]
+    rows = [
+        root_rows if i == root else space.find(sample, [known[a] for a in term])
+        for i, (term, space) in enumerate(tensors)
+    ]
     if len(listed) == 1:  # so every tuple matches
         return torch.stack(rows)
     stored = [row < space.rows for row, space in zip(rows, spaces, strict=True)]
@@ -91,6 +100,8 @@ def _sorted_tuples(
     def make() -> list[Tensor]:
         tuples = _tuples(terms, spaces)
         starts = _tally(tuples[target] + 1, spaces[target].rows + 1).cumsum(0)
+        if target == _root(spaces):
+            return [tuples, starts]
         order = tuples[target].int().argsort(stable=True)
         return [torch.stack([row.index_select(0, order) for row in tuples]), starts]
 
