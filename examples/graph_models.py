@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from permeq_codegen import load_network
 
 TYPICAL_NODES = 20  # keeps a sum over the nodes near the size of one node
+EMBEDDING_CHANNELS = 16  # for a local network, which maps them to its own widths
 
 
 class Regressor(nn.Module):
@@ -25,7 +26,8 @@ class Regressor(nn.Module):
         outputs: int,
     ) -> None:
         super().__init__()
-        width = args.hidden_channels
+        hidden = args.hidden_channels
+        width = hidden if args.model == "gine" else EMBEDDING_CHANNELS
         # One table serves all of a node's features: each has its own range of rows.
         self.nodes = nn.Embedding(sum(node_categories), width)
         counts = torch.tensor(node_categories)
@@ -39,7 +41,8 @@ class Regressor(nn.Module):
             self.network = GINE(width, outputs, **options)
         else:
             module = load_network(args.order, data="graph", local=True, native=True)
-            self.network = module.GraphNetwork(width, width, width, outputs, **options)
+            channels = width, width, hidden, outputs
+            self.network = module.GraphNetwork(*channels, **options)
 
     def embedded(self, graphs: Batch) -> tuple[Tensor, Tensor]:
         x = self.nodes(graphs.x + self.first_rows).sum(1)
