@@ -22,20 +22,23 @@ def network_source(
 
     Of the layer "products", a network takes the op functions alone.
     """
+    several = len(specs.keys() - {"products"}) > 1  # layers, which share a base class
     parts = {
-        role: torch_parts(spec, library, "" if kind == "local" else f"_{role}")
+        role: torch_parts(spec, library, f"_{role}" if several else "")
         for role, spec in specs.items()
     }
     layers = [layer for role, layer in parts.items() if role != "products"]
     for layer in layers:
         layer.in_network = True
-    if kind != "set":
-        define_packing([parts["products"]] if kind == "local" else layers)
+    sparse = [layer for layer in parts.values() if layer.spec.storage == "sparse"]
+    packed = [layer for layer in layers if layer.spec.storage == "packed"]
+    if sparse or packed:  # a sparse Packing serves packed layers too
+        define_packing(sparse or packed)
     terms = specs["products"].selection.terms if "products" in specs else ()
     functions = [parts["products"].op_function(term) for term in terms]
     slots |= {"class_name": CLASS_SLOT, "use": library.use, "layers": layers}
     slots |= {"lift": None, "product_ops": terms, "axes": Axes, **parts}
-    names = [f"{kind}_summary", kind, *["layers"] * (kind != "local")]
+    names = [f"{kind}_summary", kind, *["layers"] * several]
     summary, *classes = (render(f"network/{name}.py.jinja", **slots) for name in names)
     functions += [layer.schedule_source() for layer in layers]
     body = [*classes, *library.public_classes(), *functions, library.helpers()]
