@@ -64,11 +64,11 @@ def verify(path: Path, read_command: CommandReader) -> Iterator[Result]:
     subjects: list[Subject] = []
 
     def interface() -> str:
-        first, *layers = found = load(path, source, promised)
-        traits = [check_interface(layer) for layer in layers or found][0]
-        if layers:
-            traits = [first.cls.__name__, "a network"]
-        added = [name for layer in layers or found for name in layer.added]
+        first, *_ = found = load(path, source, promised)
+        layers = [each for each in found if not each.is_network]
+        described = [check_interface(layer) for layer in layers]
+        traits = [first.cls.__name__, "a network"] if first.is_network else described[0]
+        added = [name for layer in layers for name in layer.added]
         subjects.extend(found)  # an added parameter does not stop the other checks
         if added:
             raise Failure(f"the state dict also has {some(added)}")
@@ -86,16 +86,16 @@ def _checks(
 ) -> Iterator[tuple[str, Callable[[], str]]]:
     if layers:
         yield "layers", partial(_check_layers, layers)
-    else:
+    if not first.is_network:
         yield "ops", partial(check_ops, first)
         if not (promised and promised.backend == "jax"):
             yield "reference", partial(check_definition, first)
         yield "fast path", partial(check_fast_path, first)
-    if native := [s for s in layers or [first] if s.has_kernels]:
+    if native := [s for s in (first, *layers) if s.has_kernels]:
         yield "kernels", lambda: [*map(check_kernels, native)][0]
     yield "masks", partial(check_masks, first)
     yield "equivariance", partial(check_equivariance, first)
-    if not layers:
+    if not first.is_network:
         yield "completeness", partial(check_completeness, first, promised)
 
 

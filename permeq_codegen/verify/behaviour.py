@@ -155,7 +155,7 @@ def _aggregations(subject: Subject) -> Iterator[Case]:
         yield Case(n, "mean")
     yield Case(n, "sum")
     yield Case(n, "sum", reference_n=7, out_cells=definition.sparse)
-    if definition.takes_maxima:
+    if subject.takes_maxima:
         yield Case(n, "max")
 
 

@@ -75,7 +75,7 @@ def _runtime_of(path: Path, name: str) -> ModuleType | None:
 
 
 def load(path: Path, source: str, promised: LayerSpec | None) -> list[Subject]:
-    """The file's layer, or else its network followed by the layers in that."""
+    """The file's layer, or else its network followed by any layers in that."""
     module = run(path, source)
     if promised and promised.backend == "jax":
         from .jax_subject import Jax
@@ -92,9 +92,9 @@ def load(path: Path, source: str, promised: LayerSpec | None) -> list[Subject]:
         if hasattr(cls, "op_names")
         for kind in [Subject if getattr(cls, "storage", "dense") == "dense" else Packed]
     ]
-    if not layers:
-        raise Failure("it defines no class with op_names")
     if hasattr(module, "OPS"):
+        if not layers:
+            raise Failure("it defines no class with op_names")
         return layers[:1]
     for cls in classes:
         arguments = inspect.signature(cls.__init__).parameters  # type: ignore[misc]

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -28,6 +28,7 @@ class Subject:
 
     module: Any
     cls: Any
+    is_network: ClassVar[bool] = False
 
     @cached_property
     def definition(self) -> Definition:
@@ -60,6 +61,10 @@ class Subject:
         products = any(pair.source.factors for pair in self.definition.ops)
         sparse = self.definition.sparse
         return hasattr(self.cls, "uses_native") and (products or not sparse)
+
+    @property
+    def takes_maxima(self) -> bool:
+        return self.definition.takes_maxima
 
     def settings(self, case: Case) -> dict[str, Any]:
         found = {"aggregation": case.aggregation}
@@ -154,7 +159,7 @@ class Packed(Subject):
         if not batch.real:  # without an index set, sizes only counts the samples
             sizes = [1] * torch.Size(batch.shape).numel()
         if not self.definition.sparse:
-            return {"packing": self.module.Packing(sizes)}
+            return {"packing": self.module.Packing(sizes, *self._every_cell())}
         # An output on the cells of its input takes them by default.
         out = {
             y: c for y, c in batch.writes.items() if not _same(c, batch.reads.get(y))
@@ -165,6 +170,11 @@ class Packed(Subject):
         )
         cells = (bare(side) if side else None for side in listed)
         return {"packing": self.module.Packing(sizes, *cells)}
+
+    def _every_cell(self) -> list[dict[str, str]]:
+        """A local network's packed layer shares the Packing of its sparse products."""
+        listed = getattr(self.module.Packing, "listed_inputs", {})
+        return [dict.fromkeys(listed, "all")] if listed else []
 
     def indices(self, tensor: TensorSpec, cells: Tensor, batch: Batch) -> Tensor:
         """[order, count], with the real entities numbered through the batch."""
@@ -182,6 +192,8 @@ class Packed(Subject):
 
 class SetNetwork(Subject):
     """A network is a function on a signature, with no op that defines it."""
+
+    is_network = True
 
     @cached_property
     def definition(self) -> Definition:
@@ -202,6 +214,11 @@ class GraphNetwork(Packed, SetNetwork):
     def definition(self) -> Definition:
         signature = parse_signature("x[n], edge_attr[n,n] -> []")
         return Definition(signature, {}, {}, sparse=True)
+
+    @property
+    def takes_maxima(self) -> bool:
+        """Products along the edges, which a local network lists, have none."""
+        return not self._every_cell()
 
     def inputs(self, batch: Batch) -> Any:
         return super().inputs(batch)["x"]
