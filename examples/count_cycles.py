@@ -63,7 +63,7 @@ def parse_graph(text: str) -> Graph:
     except (nx.NetworkXError, ValueError, IndexError):
         graph = None
     if not graph or min(text.removeprefix(">>graph6<<")) < "?":
-        raise ValueError(f"{text!r} is not a graph in the graph6 format")
+        raise ValueError(f"{text!r} is not a graph in the graph6 format, or is empty")
     adjacency = nx.to_numpy_array(graph, dtype=np.int8)
     return Graph(np.zeros((len(graph), 1), int), adjacency, count_cycles(adjacency))
 

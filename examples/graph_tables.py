@@ -25,6 +25,7 @@ class Table(NamedTuple):
     train: Array  # the numbers of its graphs
     valid: Array
     test: Array
+    lines: list[int]  # of each graph in the file
     skipped_lines: list[int]
 
 
@@ -63,7 +64,8 @@ def read_table(
         f"test, {len(skipped)} skipped",
         file=sys.stderr,
     )
-    return Table(Graphs(graphs), train, valid, test, skipped)
+    lines = sorted(rows.keys() - skipped)
+    return Table(Graphs(graphs), train, valid, test, lines, skipped)
 
 
 def _split(file: Path, splits: Sequence[str], seed: int) -> list[Array]:
@@ -100,7 +102,8 @@ def _read_rows(
         raise InputError(f"{file}: {error}") from None
     for (before, _), (line, cells) in pairwise([(start + 1, header), *rows]):
         row = dict(zip(header, cells, strict=False))
-        if any("\n" in row.get(_name(column), "") for column in columns):
+        is_split = any("\n" in row.get(_name(column), "") for column in columns)
+        if is_split or _has_stray_quote(lines[before:line], delimiter):
             raise InputError(f"{file}, line {before + 1}: a quote runs to line {line}")
     for column in [*columns, "split"]:
         if header.count(_name(column)) > 1:
@@ -108,6 +111,15 @@ def _read_rows(
         if column in columns and _name(column) not in header:
             raise InputError(f"{file} has no column {column!r}, only {header}")
     return header, {line: cells for line, cells in rows if any(cells)}
+
+
+def _has_stray_quote(lines: Sequence[str], delimiter: str) -> bool:
+    """A row may span lines, as a note does, only if its quotes are in order."""
+    try:
+        list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return len(lines) > 1
+    return False
 
 
 def _find_header(lines: Sequence[str], column: str) -> tuple[int, str]:

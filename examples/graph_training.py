@@ -30,6 +30,7 @@ WARM_UP = 0.05  # of the run
 CHECKS = 20  # how often a run scores the validation rows
 MOST_CHECK_SHARE = 0.04  # of a run with --cpu-minutes
 EXIT_SECONDS = 2.0  # kept for drawing the curve and closing Python
+DIVERGED = 1000  # times the loss of a model that has learned nothing
 NARROW = 8  # a weight with fewer channels on one side is an encoder or a decoder
 
 
@@ -60,24 +61,25 @@ def make_training_parser(
         help="the generated network, or PyTorch Geometric's GINE (default: local)",
     )
 
-    def add(name: str, to: Any = parser, **options: Any) -> None:
+    def add(name: str, meaning: str, to: Any = parser, **options: Any) -> None:
         field = name.replace("-", "_")
         values = [f"{getattr(d, field)} for {model}" for model, d in defaults.items()]
-        to.add_argument(f"--{name}", help=f"default: {', '.join(values)}", **options)
+        help = f"{meaning} (default: {', '.join(values)})"
+        to.add_argument(f"--{name}", help=help, **options)
 
-    add("hidden-channels", type=positive)
-    add("layers", type=positive)
-    add("batch-size", type=positive)
-    add("rate", type=_above_zero)
-    add("weight-decay", type=decay)
-    add("dropout", type=_probability)
-    add("norm", action=argparse.BooleanOptionalAction)
-    add("optimizer", type=str.lower, choices=("adamw", "muon"))
+    add("hidden-channels", "of a node, or at order 2 of a pair", type=positive)
+    add("layers", "residual blocks", type=positive)
+    add("batch-size", "graphs in a step", type=positive)
+    add("rate", "the highest learning rate", type=positive_number)
+    add("weight-decay", "of the hidden weights", type=decay)
+    add("dropout", "in each block", type=probability)
+    add("norm", "batch norms", action=argparse.BooleanOptionalAction)
+    add("optimizer", "of the hidden weights", type=str.lower, choices=("adamw", "muon"))
     length = parser.add_mutually_exclusive_group()
-    add("epochs", to=length, type=positive)
+    add("epochs", "passes over the training rows", to=length, type=positive)
     length.add_argument(
         "--cpu-minutes",
-        type=_above_zero,
+        type=positive_number,
         help="end within this CPU time, summed over the threads, however many epochs",
     )
     return parser
@@ -86,23 +88,24 @@ def make_training_parser(
 def parse_options(
     parser: argparse.ArgumentParser, defaults: dict[str, Settings]
 ) -> argparse.Namespace:
-    args = parser.parse_args()
+    args = parser.parse_args(namespace=argparse.Namespace(order=None))
     for name, value in defaults[args.model]._asdict().items():
         if getattr(args, name) is None:
             setattr(args, name, value)
-    if args.model == "gine":
-        args.order = 1
+    if args.model == "gine" and args.order == 2:
+        parser.error("GINE has order 1: leave --order out")
+    args.order = args.order or (1 if args.model == "gine" else 2)
     torch.manual_seed(args.seed)
     return args
 
 
-def _above_zero(text: str) -> float:
+def positive_number(text: str) -> float:
     if not 0 < float(text) < math.inf:
         raise argparse.ArgumentTypeError(f"must be above 0, got {text}")
     return float(text)
 
 
-def _probability(text: str) -> float:
+def probability(text: str) -> float:
     if not 0 <= float(text) < 1:
         raise argparse.ArgumentTypeError(f"must be at least 0 and below 1, got {text}")
     return float(text)
@@ -158,6 +161,18 @@ class Clock:
         return self.limit is None or spent <= MOST_CHECK_SHARE * elapsed
 
 
+def _check_sizes(args: argparse.Namespace, table: Table) -> None:
+    sizes = table.graphs.node_counts
+    cells = np.sort(sizes)[-args.batch_size :] ** args.order
+    if cells.sum() > MOST_CELLS:
+        remedy = "remove it" if cells[-1] > MOST_CELLS else "lower --batch-size"
+        raise InputError(
+            f"{args.data}, line {table.lines[sizes.argmax()]}: with this graph of "
+            f"{sizes.max()} nodes, a batch may pass the limit of {MOST_CELLS:,} cells: "
+            f"{remedy}, or lower --order"
+        )
+
+
 class Trainer:
     """The model learns (target - centre) / scale, with the L1 loss."""
 
@@ -169,12 +184,7 @@ class Trainer:
         centre: Array,
         scale: Array,
     ) -> None:
-        largest = np.sort(table.graphs.node_counts)[-args.batch_size :]
-        if (largest**args.order).sum() > MOST_CELLS:
-            raise InputError(
-                f"{args.data} has graphs of up to {largest[-1]} nodes, so a batch may "
-                f"pass the limit of {MOST_CELLS:,} cells: lower --batch-size or --order"
-            )
+        _check_sizes(args, table)
         self.args, self.table, self.device = args, table, best_device()
         self.model = make_model().to(self.device)
         self.optimizers = make_optimizers(self.model, args)
@@ -187,7 +197,9 @@ class Trainer:
     def fit(self) -> Array:
         """Train, and leave the model at its best check. Returns that check's errors."""
         clock, losses, next_check = self.clock, [], 1
-        best_loss, best_errors, best_state = math.inf, None, {}
+        targets = self.table.graphs.targets[self.table.valid]
+        untrained = max(self._loss(targets - self.centre.cpu().numpy()), 1)
+        best_loss, best_errors, best_state = DIVERGED * untrained, None, {}
         for batch in self._shuffled_batches():
             losses.append(self._step(batch))
             progress = min(clock.progress(), 1)
@@ -205,7 +217,8 @@ class Trainer:
             if clock.progress() >= 1:
                 break
         if best_errors is None:
-            raise InputError("the training diverged: lower --rate")
+            remedy = "lower --rate" + ", or add --norm" * (not self.args.norm)
+            raise InputError(f"the training diverged: {remedy}")
         self.model.load_state_dict(best_state)
         return best_errors
 

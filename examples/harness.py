@@ -65,6 +65,9 @@ def image_path(text: str) -> Path:
     file = path(text)
     if file.suffix.lower() not in (".png", ".pdf", ".svg") or file.is_dir():
         raise argparse.ArgumentTypeError(f"{text} is not a .png, .pdf or .svg file")
+    folder = next(folder for folder in file.absolute().parents if folder.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):  # say so before training
+        raise argparse.ArgumentTypeError(f"cannot write into {folder}")
     return file
 
 

@@ -49,6 +49,8 @@ def parse_molecule(smiles: str) -> tuple[Array, Array]:
     )
     orders = Chem.GetAdjacencyMatrix(molecule, useBO=True)
     orders = np.maximum(orders, orders.T)  # a dative bond is listed one way only
+    if np.count_nonzero(orders) < 2 * molecule.GetNumBonds():
+        raise ValueError(f"a bond of {smiles!r} has no order")
     return (
         nodes.clip(0, np.subtract(ATOM_CATEGORIES, 1)),
         orders.clip(max=BOND_CATEGORIES).astype(np.int8),
@@ -57,7 +59,8 @@ def parse_molecule(smiles: str) -> tuple[Array, Array]:
 
 def _number(text: str, decimal_mark: str) -> float:
     other_mark = "," if decimal_mark == "." else "."
-    if re.search(rf"\d[{other_mark}]\d", text):  # 1,234 has two readings
+    is_numeric = re.fullmatch(r"[-+\N{MINUS SIGN}\d.,eE]+", text)
+    if is_numeric and re.search(rf"\d[{other_mark}]\d", text):  # 1,234 has two readings
         raise InputError(
             f"the target {text!r} has a {other_mark!r}: if that is the decimal mark, "
             f"use --decimal-mark {other_mark} and otherwise remove it"

@@ -54,3 +54,12 @@ def test_the_local_network_counts_what_message_passing_cannot(regular_graphs):
     local = metrics("count_cycles", *options)["errors"]
     assert list(local) == ["3", "4", "5", "6"]
     assert sum(local.values()) < sum(gine.values()) / 5
+
+
+def test_a_run_that_blows_up_says_so(tmp_path, capsys):
+    graphs = [nx.gnp_random_graph(30, 0.8, seed) for seed in range(10)]
+    file = tmp_path / "dense.tsv"
+    file.write_text("\n".join(["graph6", *map(graph6, graphs)]))
+    with pytest.raises(SystemExit, match="2"):
+        metrics("count_cycles", "--data", file, "--epochs", 1)
+    assert "diverged: lower --rate, or add --norm" in capsys.readouterr().err

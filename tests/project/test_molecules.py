@@ -85,6 +85,8 @@ def test_unreadable_rows_are_named_and_skipped(tmp_path, capfd):
         "CC,,train": "the target '' is not a number",
         "CC,NaN,test": "the target 'NaN' is not a number",
         "CC,>10,test": "the target '>10' is not a number",
+        'CC,"see 3,4",test': "the target 'see 3,4' is not a number",
+        "C~C,1,train": "a bond of 'C~C' has no order",
         "CC,1,tset": "the split 'tset'",
         "CC,1": "the split ''",
     }
@@ -107,12 +109,19 @@ def test_unreadable_rows_are_named_and_skipped(tmp_path, capfd):
         (CLEAN.replace("1.5", "1,5"), "line 2: expected 3 cells, got 4"),
         (CLEAN.replace("1.5", '"1,500"'), "line 2: .* use --decimal-mark ,"),
         (CLEAN.replace("CN", '"CN'), "line 4: a quote runs to line 5"),
+        ('smiles,target,note\nC,1,"a\nN,2,b\nO,3,c', "line 2: a quote runs to line 4"),
+        ('id,smiles,target\n"a,C,1\n"b,N,2\nc,O,3', "line 2: a quote runs to line 3"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
     ],
 )
 def test_a_table_that_cannot_be_used_is_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text)
+
+
+def test_a_note_may_span_lines(tmp_path):
+    text = 'smiles,target,note\nC,1,"a,\nb,c"\nN,2,\nO,3,5" wide\nS,4,'
+    assert read(tmp_path, text).graphs.targets[:, 0].tolist() == [1, 2, 3, 4]
 
 
 def test_a_decimal_comma(tmp_path):
@@ -227,7 +236,21 @@ def test_a_huge_molecule_is_refused_before_training(tmp_path, capsys):
     read(tmp_path, CLEAN + "C" * 1500 + ",1,train")
     with pytest.raises(SystemExit, match="2"):
         metrics("molecule_regression", "--data", tmp_path / "table.csv")
-    assert "up to 1500 nodes" in capsys.readouterr().err
+    message = capsys.readouterr().err
+    assert "line 6: with this graph of 1500 nodes" in message and "remove it" in message
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        (("--model", "gine", "--order", 2), "GINE has order 1"),
+        (("--curve", f"{__file__}/curve.png"), "cannot write into"),
+    ],
+)
+def test_bad_options_are_refused_before_training(chains, capsys, options, message):
+    with pytest.raises(SystemExit, match="2"):
+        metrics("molecule_regression", *chains, *options)
+    assert message in capsys.readouterr().err
 
 
 def test_the_chart_averages_the_seeds_of_a_budget(tmp_path, monkeypatch):
