@@ -257,8 +257,9 @@ def test_the_order_3_product_takes_the_memory_of_its_input():
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("order", [2, 3])
-def test_a_trace_serves_other_graphs(order):
-    net, graphs = build(order), awkward_graphs()
+@pytest.mark.parametrize("level", ["graph", "node", "edge"])
+def test_a_trace_serves_other_graphs(order, level):
+    net, graphs = build(order, level=level), awkward_graphs()
     traced = torch.jit.trace(net, batched([graphs[2], graph(2, [(0, 1)])]))
     for others in graphs, graphs[::-1], [graph(6, [(5, 0)])]:
         assert_same(traced(*batched(others)), net(*batched(others)))

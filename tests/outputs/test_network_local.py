@@ -127,6 +127,34 @@ def test_it_compiles_over_changing_batches(order):
         assert_same(compiled(*batched(chosen)), net(*batched(chosen)))
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@each_order
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("aggregation", ["sum", "mean"])
+def test_a_trace_serves_other_graphs(order, level, aggregation):
+    net = build(order, layers=1, level=level, aggregation=aggregation)
+    traced = torch.jit.trace(net, batched([graph(3, [(0, 1)]), graph(2, [(0, 1)])]))
+    path = graph(19, [(i, i + 1) for i in range(18)])
+    for others in awkward_graphs(), [path]:
+        assert_same(traced(*batched(others)), net(*batched(others)))
+
+
+@each_order
+@pytest.mark.parametrize(
+    "options", [[], pytest.param(["--native"], marks=needs_compiler)]
+)
+def test_verify_passes_it_and_finds_a_fault(cli, tmp_path, order, options):
+    file = tmp_path / "net.py"
+    cli("network", "--data", "graph", "--local", "--order", order, *options, "-o", file)
+    result = cli("verify", file)
+    assert result.exit_code == 0, result.output
+    assert ("ok    layers" in result.output) == (order == 2)
+    file.write_text(
+        file.read_text().replace("node_encoder(x)", "node_encoder(x + x[:1])")
+    )
+    assert "FAIL  equivariance  putting" in cli("verify", file).output
+
+
 @pytest.mark.parametrize(
     "order, options, reason",
     [

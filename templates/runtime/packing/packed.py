@@ -142,7 +142,7 @@ class _Packing(_PackingTree):
         """The packed row of each of the cells, [order, count]. They may repeat."""
         if axes is None and len(shape := _integers(cells, "cells").shape) != 2:
             raise ValueError(f"cells must be [order, count], got {list(shape)}.")
-        space = self._space_of(shape[0] if axes is None else axes)
+        space = self._space_of(int(shape[0]) if axes is None else axes)
         if not space.axes:
             raise ValueError("A tensor of order 0 has no cells to list.")
         cells = _read_cells(cells, space.indices, space.axes, "cells")

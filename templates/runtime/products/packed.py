@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -90,7 +91,9 @@ def _contraction_in(
         sizes = [indices.sizes[name] for name in sets]
         layout.append(indices.cached(("sizes", *sets), lambda: torch.stack(sizes)))
     else:  # a factor that needs no gradient needs no sort, and gets the result's
-        trained = [x.requires_grad and torch.is_grad_enabled() for x in factors]
+        untyped: Any = torch  # torch.jit.trace wants the same ops under no_grad
+        trains = torch.is_grad_enabled() and not untyped.jit.is_tracing()
+        trained = [x.requires_grad and trains for x in factors]
         for target, needed in enumerate([*trained, True]):
             layout += _sorted_tuples(terms, spaces, target if needed else len(factors))
     return _contraction(terms, factors, [space.rows for space in spaces], layout)
