@@ -186,10 +186,10 @@ def test_muon_is_pytorchs_on_the_flattened_weight(shape):
     ],
 )
 def test_the_models_learn_in_the_targets_units(chains, options):
-    result = metrics("molecule_regression", *chains, "--epochs", 12, *options)
+    result = metrics("molecule_regression", *chains, "--epochs", 24, *options)
     assert 30 < result["constant_mae"] < 150
     assert 0.1 < result["mae"] <= result["rmse"] < result["constant_mae"] / 2
-    assert result["rows"] == [97, 12, 12] and result["epochs"] == 12
+    assert result["rows"] == [97, 12, 12] and result["epochs"] == 24
 
 
 def test_the_model_is_left_at_its_best_check(tmp_path):
