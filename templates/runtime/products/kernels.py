@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 import struct
 from collections.abc import Sequence
@@ -24,15 +23,7 @@ from .dense import _terms
 from .groups import _alphabet
 
 _CPP_PRODUCTS = runtime_text("../products/products.hpp")
-_OPERAND = struct.Struct("PqqP32s")
-
-
-@functools.cache
-def _numbered_letters(equation: str) -> list[bytes]:
-    """Each tensor's letters, as their places in the equation's alphabet from 1."""
-    terms = _terms(equation)
-    numbers = {ord(letter): i + 1 for i, letter in enumerate(_alphabet(terms))}
-    return [term.translate(numbers).encode() for term in terms]
+_OPERAND = "PqqP32s"
 
 
 class _ProductKernels:
@@ -40,6 +31,7 @@ class _ProductKernels:
 
     def __init__(self) -> None:
         self.libraries: dict[tuple[torch.dtype, int], Any] = {}
+        self.letters: dict[str, list[bytes]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _ProductKernels, ()
@@ -65,6 +57,14 @@ class _ProductKernels:
         suit = filled and _suit_kernels(factors)
         return suit and self.builds(factors[0].dtype, max(channels))
 
+    def numbered_letters(self, equation: str) -> list[bytes]:
+        """Each tensor's letters, as their places in the equation's alphabet from 1."""
+        if equation not in self.letters:
+            terms = _terms(equation)
+            numbers = {ord(letter): i + 1 for i, letter in enumerate(_alphabet(terms))}
+            self.letters[equation] = [t.translate(numbers).encode() for t in terms]
+        return self.letters[equation]
+
     def run(self, contraction: _Contraction, factors: Sequence[Tensor]) -> Tensor:
         equation, target, channels, rows, layout = contraction
         y = factors[0].new_empty(rows[target], channels[target])
@@ -77,14 +77,15 @@ class _ProductKernels:
         else:
             sizes = _readable(layout[0])
             matches, step, where = 0, 0, (sizes.shape[1], sizes.data_ptr(), 0)
-        operands = [bytes(_OPERAND.size)] * 5  # the result, and up to four factors
-        for i, letters in enumerate(_numbered_letters(equation)):
+        operands = [bytes(struct.calcsize(_OPERAND))] * 5  # the result and four factors
+        for i, letters in enumerate(self.numbered_letters(equation)):
             if (shape := tensors[i].shape) != (rows[i], channels[i]):
                 raise RuntimeError(
                     "a factor's shape has changed since the forward pass"
                 )
             fields = tensors[i].data_ptr(), *shape, matches + i * step, letters
-            operands[0 if i == target else i + (i < target)] = _OPERAND.pack(*fields)
+            place = 0 if i == target else i + (i < target)
+            operands[place] = struct.pack(_OPERAND, *fields)
         counts = len(factors), max(channels)
         request = struct.pack("P4qPP", *_thread_pool(), *counts, *where)
         library = self.library(y.dtype, max(channels))
