@@ -56,7 +56,8 @@ def draw(points: dict[str, list[Point]], title: str, path: Path) -> None:
                 ha="center",
                 fontsize=8.5,
             )
-    ticks = {float(f"{p.cpu_minutes:.2g}") for each in points.values() for p in each}
+    times = [point.cpu_minutes for series in points.values() for point in series]
+    ticks = {round(time) or float(f"{time:.1g}") for time in times}
     axes.set_xscale("log")
     axes.set_xticks(sorted(ticks), [f"{tick:g}" for tick in sorted(ticks)])
     axes.minorticks_off()
