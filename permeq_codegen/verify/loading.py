@@ -12,7 +12,7 @@ from ..errors import PermeqError
 from ..spec.layer import LayerSpec
 from ..vendoring.header import Header, read_header
 from ..vendoring.runtime import runtime_places
-from .subject import Failure, GraphNetwork, Packed, SetNetwork, Subject
+from .subject import Failure, GraphNetwork, Packed, SetNetwork, Subject, sparse_inputs
 
 
 class Refusal(PermeqError):
@@ -92,9 +92,10 @@ def load(path: Path, source: str, promised: LayerSpec | None) -> list[Subject]:
         if hasattr(cls, "op_names")
         for kind in [Subject if getattr(cls, "storage", "dense") == "dense" else Packed]
     ]
+    is_local_network = sparse_inputs(module) and not hasattr(module, "OPS")
+    if not (layers or is_local_network):  # which at order 1 has products alone
+        raise Failure("it defines no class with op_names")
     if hasattr(module, "OPS"):
-        if not layers:
-            raise Failure("it defines no class with op_names")
         return layers[:1]
     for cls in classes:
         arguments = inspect.signature(cls.__init__).parameters  # type: ignore[misc]

@@ -159,7 +159,10 @@ class Packed(Subject):
         if not batch.real:  # without an index set, sizes only counts the samples
             sizes = [1] * torch.Size(batch.shape).numel()
         if not self.definition.sparse:
-            return {"packing": self.module.Packing(sizes, *self._every_cell())}
+            if names := sparse_inputs(self.module):  # a local network's Packing
+                every = dict.fromkeys(names, "all")
+                return {"packing": self.module.Packing(sizes, every)}
+            return {"packing": self.module.Packing(sizes)}
         # An output on the cells of its input takes them by default.
         out = {
             y: c for y, c in batch.writes.items() if not _same(c, batch.reads.get(y))
@@ -170,11 +173,6 @@ class Packed(Subject):
         )
         cells = (bare(side) if side else None for side in listed)
         return {"packing": self.module.Packing(sizes, *cells)}
-
-    def _every_cell(self) -> list[dict[str, str]]:
-        """A local network's packed layer shares the Packing of its sparse products."""
-        listed = getattr(self.module.Packing, "listed_inputs", {})
-        return [dict.fromkeys(listed, "all")] if listed else []
 
     def indices(self, tensor: TensorSpec, cells: Tensor, batch: Batch) -> Tensor:
         """[order, count], with the real entities numbered through the batch."""
@@ -218,7 +216,7 @@ class GraphNetwork(Packed, SetNetwork):
     @property
     def takes_maxima(self) -> bool:
         """Products along the edges, which a local network lists, have none."""
-        return not self._every_cell()
+        return not sparse_inputs(self.module)
 
     def inputs(self, batch: Batch) -> Any:
         return super().inputs(batch)["x"]
@@ -231,6 +229,11 @@ class GraphNetwork(Packed, SetNetwork):
             "batch": batch.real["n"].nonzero()[:, 0],
             "batch_size": len(cells),
         }
+
+
+def sparse_inputs(module: Any) -> list[str]:
+    """The tensors whose cells the file's Packing lists."""
+    return list(getattr(getattr(module, "Packing", None), "listed_inputs", ()))
 
 
 def bare(values: Mapping[TensorSpec, Any]) -> Any:

@@ -342,6 +342,11 @@ def test_faults_in_other_storages_and_in_networks(verify, tmp_path, name, body, 
     assert "Error" not in failures(verify(with_forward(committed(name), body)))[check]
 
 
+def test_a_network_whose_layers_lost_their_op_names(verify):
+    failed = failures(verify(committed("set_network_1").replace("op_names", "names")))
+    assert failed == {"interface": "it defines no class with op_names"}
+
+
 def test_a_fault_in_a_layer_of_a_network(verify):
     failed = failures(verify(mutated(committed("set_network_1"), "+ b[0]", "- b[0]")))
     assert failed.keys() == {"layers"}
