@@ -103,7 +103,10 @@ def _read_rows(
     for (before, _), (line, cells) in pairwise([(start + 1, header), *rows]):
         row = dict(zip(header, cells, strict=False))
         is_split = any("\n" in row.get(_name(column), "") for column in columns)
-        if is_split or _has_stray_quote(lines[before:line], delimiter):
+        spans_lines = line > before + 1
+        if is_split or (
+            spans_lines and _has_stray_quote(lines[before:line], delimiter)
+        ):
             raise InputError(f"{file}, line {before + 1}: a quote runs to line {line}")
     for column in [*columns, "split"]:
         if header.count(_name(column)) > 1:
@@ -118,7 +121,7 @@ def _has_stray_quote(lines: Sequence[str], delimiter: str) -> bool:
     try:
         list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
     except csv.Error:
-        return len(lines) > 1
+        return True
     return False
 
 

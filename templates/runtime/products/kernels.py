@@ -77,19 +77,20 @@ class _ProductKernels:
         else:
             sizes = _readable(layout[0])
             matches, step, where = 0, 0, (sizes.shape[1], sizes.data_ptr(), 0)
-        operands = [bytes(struct.calcsize(_OPERAND))] * 5  # the result and four factors
+        operands = []
         for i, letters in enumerate(self.numbered_letters(equation)):
             if (shape := tensors[i].shape) != (rows[i], channels[i]):
                 raise RuntimeError(
                     "a factor's shape has changed since the forward pass"
                 )
             fields = tensors[i].data_ptr(), *shape, matches + i * step, letters
-            place = 0 if i == target else i + (i < target)
-            operands[place] = struct.pack(_OPERAND, *fields)
+            operands.append(struct.pack(_OPERAND, *fields))
+        *others, result = contraction.arranged(operands)
+        unused = bytes(struct.calcsize(_OPERAND) * (4 - len(factors)))
         counts = len(factors), max(channels)
         request = struct.pack("P4qPP", *_thread_pool(), *counts, *where)
         library = self.library(y.dtype, max(channels))
-        error = library.contract(request + b"".join(operands))
+        error = library.contract(b"".join([request, result, *others, unused]))
         if error == -1:
             raise MemoryError("the native kernels ran out of memory")
         if error:
