@@ -19,6 +19,7 @@ import argparse
 import sys
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -83,7 +84,13 @@ def parse_options() -> argparse.Namespace:
         default=True,
         help="run the formula as a C++ kernel (default: yes)",
     )
-    add("--plot", type=image_path, help="save accuracy against path length here")
+    scoring = parser.add_mutually_exclusive_group().add_argument
+    scoring("--plot", type=image_path, help="save accuracy against path length here")
+    scoring(
+        "--validate",
+        action="store_true",
+        help="to choose settings: score the validation rows, and not the test",
+    )
     parser.set_defaults(weight_decay=0.1)
     args = parser.parse_args()
     args.order = 1 if args.model == "r-gcn" else 2
@@ -109,9 +116,8 @@ def shuffled_batches(args: argparse.Namespace, table: Table) -> Iterator[Batch]:
 def train(args: argparse.Namespace, model: Reasoner, table: Table) -> int:
     """Returns the number of steps."""
     optimizers, parameters = make_optimizers(model, args), list(model.parameters())
-    random, batches = np.random.default_rng([args.seed, 1]), shuffled_batches(
-        args, table
-    )
+    random = np.random.default_rng([args.seed, 1])
+    batches = shuffled_batches(args, table)
     start, steps, progress, losses, tenths = time.process_time(), 0, 0.0, [], 0
     while progress < 1:
         batch = next(batches)
@@ -150,30 +156,23 @@ def predict(model: Reasoner, graphs: Graphs, rows: Array, rounds: int) -> Tensor
     return logits[:, torch.from_numpy(order.argsort())]
 
 
-def choose_rounds(model: Reasoner, table: Table, most: int) -> tuple[int, float]:
-    """The rounds with the lowest validation loss, and their validation accuracy."""
-    logits = predict(model, table.graphs, table.valid, most)
+def validate(model: Reasoner, table: Table, most_rounds: int) -> dict[str, Any]:
+    """The number of rounds with the lowest validation loss, and its scores."""
+    logits = predict(model, table.graphs, table.valid, most_rounds)
     answers = torch.from_numpy(table.graphs.targets[table.valid, 0]).long()
     losses = torch.stack([nn.functional.cross_entropy(x, answers) for x in logits])
     by_round = " ".join(f"{loss:.4f}" for loss in losses)
     print(f"validation loss after each round: {by_round}", file=sys.stderr)
     best = int(losses.argmin())
-    return best + 1, (logits[best].argmax(-1) == answers).double().mean().item()
+    return {
+        "valid_accuracy": (logits[best].argmax(-1) == answers).double().mean().item(),
+        "valid_loss": losses[best].item(),
+        "rounds": best + 1,
+    }
 
 
-def main() -> None:
-    args = parse_options()
-    torch.manual_seed(args.seed)
-    table, relations = read_relations(args.data, args.seed)
-    check_sizes(args, table)
+def score_test(model: Reasoner, table: Table, rounds: int) -> dict[str, Any]:
     answers, lengths, paths = table.graphs.targets[table.test].astype(int).T
-    if args.plot and not lengths.all():
-        raise InputError(f"--plot needs each test row's k, which {args.data} lacks")
-    model = make_model(args.model, len(relations), args.native)
-    steps = train(args, model, table)
-
-    trained = time.process_time()
-    rounds, valid_accuracy = choose_rounds(model, table, args.most_rounds)
     logits = predict(model, table.graphs, table.test, rounds)[-1]
     is_right = logits.argmax(-1).numpy() == answers
     by_length = {int(k): is_right[lengths == k].mean() for k in np.unique(lengths)}
@@ -181,20 +180,41 @@ def main() -> None:
         f"{k},{b}": is_right[(lengths == k) & (paths == b)].mean()
         for k, b in np.unique([lengths, paths], axis=1).T
     }
-    save_curve(args.plot, "path length k", "test accuracy", {args.model: by_length})
+    return {
+        "accuracy": is_right.mean(),
+        "worst_group_accuracy": min(by_group.values()),
+        "by_length": by_length,
+        "by_group": by_group,
+    }
+
+
+def main() -> None:
+    args = parse_options()
+    torch.manual_seed(args.seed)
+    table, relations = read_relations(args.data, args.seed)
+    check_sizes(args, table)
+    _, lengths, _ = table.graphs.targets[table.test].T
+    if args.plot and not lengths.all():
+        raise InputError(f"--plot needs each test row's k, which {args.data} lacks")
+    model = make_model(args.model, len(relations), args.native)
+    steps = train(args, model, table)
+
+    trained = time.process_time()
+    scores = validate(model, table, args.most_rounds)
+    if not args.validate:
+        scores = score_test(model, table, scores["rounds"]) | scores
+        curves = {args.model: scores["by_length"]}
+        save_curve(args.plot, "path length k", "test accuracy", curves)
     report(
         args,
         model,
-        accuracy=is_right.mean(),
-        worst_group_accuracy=min(by_group.values()),
-        by_length=by_length,
-        by_group=by_group,
-        valid_accuracy=valid_accuracy,
-        rounds=rounds,
+        **scores,
         rows=[len(table.train), len(table.valid), len(table.test)],
         skipped_rows=len(table.skipped_lines),
         relations=relations,
         model=args.model,
+        rate=args.rate,
+        batch_size=args.batch_size,
         steps=steps,
         scoring_seconds=round(time.process_time() - trained, 1),
     )
