@@ -13,6 +13,7 @@ from .moves import moves
 from .products import contraction
 from .program import Program, chain, ordered
 from .spaces import Derived, Listed, Map, Space
+from .stacking import side_by_side
 from .stages import input_name, output_name, whole
 from .steps import (
     Biases,
@@ -214,6 +215,34 @@ def written_once(schedule: Program) -> Program:
         for updates in multiplies.values():
             y = replace(added(updates, y), in_place=True)
         return y
+
+    return schedule.with_sums(rule)
+
+
+def pooled_once(schedule: Program) -> Program:
+    """Small sums that are put side by side, as one sum of their sources side by side.
+
+    On a GPU, and in ONNX, a small sum costs as much as its calls do.
+    """
+    highest = max(len(x.type.sets) for x in schedule.inputs)
+
+    def rule(step: Sum, original: Sum) -> Step:
+        if step.type.sets or step.type.is_matrix or not step.is_concatenation:
+            return step
+        parts = [update.factors[0].value for update in step.updates]
+        pools = [update for update in map(only_update, parts) if update]
+        sources = [x for update in pools for x in update.factors]
+        kinds = {(space_of(x.value), u.scales) for u in pools for x in u.factors}
+        if not len(parts) == len(pools) == len(sources) or len(kinds) > 1:
+            return step
+        ((space, scales),) = kinds
+        is_shared = any(schedule.users[part][1:] for part in original.inputs)
+        if is_shared or space.name or not 1 == len(space.sets) < highest:
+            return step
+        stack = side_by_side([x.value.whole for x in sources], space.sets)
+        serves = tuple(term for part in parts for term in part.serves)
+        pool = Update(Index(), (stack.whole,), scales)
+        return replace(step, updates=(pool,), serves=serves)
 
     return schedule.with_sums(rule)
 

@@ -117,26 +117,37 @@ def test_a_worker_sorts_for_the_native_kernels():
     assert_same(y, expected)
 
 
-@pytest.mark.parametrize("kind", ["local 2", "hops"])
-def test_the_triton_kernels_find_their_indices_made(kind, device):
+class Dispatched(TorchDispatchMode):
+    """The names of the ATen calls, but for views, which launch nothing."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if not operator.is_view:
+            self.names.append(operator.overloadpacket.__name__)
+        return operator(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("kind, layers", [("local 2", 4), ("hops", 1)])
+def test_a_step_with_triton_kernels_reads_nothing_and_makes_few_calls(
+    kind, layers, device
+):
     from triton_tools import running
 
-    module, ran = file(kind, triton=True), []
-    net, graphs = build(module).float(), rings(3)
-    x, ready, edge_attr = pickle.loads(pickle.dumps(indexed(module, graphs)))
+    module = file(kind, triton=True)
+    net = module.GraphNetwork(3, 2, 4, 2, layers)
+    x, ready, edge_attr = pickle.loads(pickle.dumps(indexed(module, rings(3))))
     given = x.float(), ready, edge_attr.float()
     expected = net(*given)
 
-    class Recorded(TorchDispatchMode):
-        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-            ran.append(operator.overloadpacket.__name__)
-            return operator(*args, **(kwargs or {}))
-
     net, given = net.to(device), [each.to(device) for each in given]
     sorted_ahead = set(given[1].packing._index_tensors.sorted)
-    with running(device) as kernels, Recorded():
+    with running(device) as kernels, Dispatched() as calls:
         (y := net(*given)).sum().backward()
-    assert len(kernels) == 6 and not set(ran) & (READS | SORTS)
+    assert len(kernels) == 6 * layers and not set(calls.names) & (READS | SORTS)
+    assert len(calls.names) <= 700
     assert set(given[1].packing._index_tensors.sorted) == sorted_ahead
     assert_same(y.cpu(), expected, 1e-4)
 

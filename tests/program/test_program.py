@@ -24,7 +24,7 @@ from permeq_codegen.program.passes import (
 )
 from permeq_codegen.program.program import Program, chain
 from permeq_codegen.program.stacking import stacked
-from permeq_codegen.program.storage import stored_as_cells, written_once
+from permeq_codegen.program.storage import pooled_once, stored_as_cells, written_once
 from permeq_codegen.spec.layer import layer_spec
 
 
@@ -86,7 +86,7 @@ def test_storing_as_cells_keeps_the_value_where_every_cell_is(options, sparse, s
     found = dict(trial.values(stored, same))
     trial.check(stored, same, expected)
     schedule = stored.schedule
-    joined = written_once(for_autograd(schedule))
+    joined = pooled_once(written_once(for_autograd(schedule)))
     inputs = {step: found[step] for step in schedule.inputs}
     trial.check(joined, inputs, [found[y] for y in schedule.results])
 

@@ -20,12 +20,16 @@ def _contract(
     *cells: Any,
     divisor: Tensor | float | None = None,
 ) -> Tensor:
-    """Integers count in int64, and half precision is divided before it is rounded."""
-    dtype = functools.reduce(
-        torch.promote_types, [x.dtype for x in factors], torch.long
-    )
+    """Half precision is divided before it is rounded."""
+    dtype = _common_dtype(factors)
     y = product(*cells, *[x.to(dtype) for x in factors])
     return (y if divisor is None else y / divisor).to(dtype)
+
+
+def _common_dtype(factors: Sequence[Tensor]) -> torch.dtype:
+    """Integers and booleans count in int64."""
+    inexact = {x.dtype for x in factors if x.is_floating_point() or x.is_complex()}
+    return functools.reduce(torch.promote_types, inexact or [torch.long])
 
 
 def _divisor_for(summed: Sequence[_IndexSet], order: int) -> Tensor | float:

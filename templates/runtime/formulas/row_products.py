@@ -13,7 +13,7 @@ from torch import Tensor
 from ..common.products import _check_product
 from ..packing.cells import _Cells
 from ..packing.maps import _prepare_map, _wide
-from .products import _contract, _Contraction
+from .products import _common_dtype, _contract, _Contraction
 from .rows import _layout
 from .tries import _trie
 
@@ -110,7 +110,7 @@ def _pooled(
     ]
     key = "matches", equation, *names
     y = _contract(product, totals, cells, divisor=cells.indices.cached(key, count))
-    return y.to(functools.reduce(torch.promote_types, [x.dtype for x in factors]))
+    return y.to(_common_dtype(factors))
 
 
 def _check_factor_rows(

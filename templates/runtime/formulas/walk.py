@@ -14,6 +14,9 @@ from ..packing.spaces import _Space
 from .terms import _is_long, _Terms
 from .tries import _trie
 
+# For each term: a variable's entity, or the node of a tensor's trie at some depth.
+_Known = dict[str | tuple[int, int], Tensor]
+
 
 class _Chunk(NamedTuple):
     """Some rows of the result, their terms, and each operand's row in each term."""
@@ -61,20 +64,20 @@ class _Walk:
                 step = max(step * most * 3 // (4 * error.args[0]), 1)
 
     def chunk(self, rows: slice, most: int | None = None) -> _Chunk:
-        sample, cells = self.result.sample[rows], self.result.cells
-        known = {a: index[rows] for a, index in zip(self.letters, cells, strict=True)}
+        sample, cells = self.result.sample[rows], [x[rows] for x in self.result.cells]
+        known: _Known = dict(zip(self.letters, cells, strict=True))
         row = self.indices.arange(count := sample.shape[0])
         for letter in self.loops:
-            parent, entity = self.extended(letter, sample, known, most)
+            parent, new = self.extended(letter, sample, known, most)
             sample, row = sample.index_select(0, parent), row.index_select(0, parent)
-            known = {a: index.index_select(0, parent) for a, index in known.items()}
-            known[letter] = entity
+            known = {key: x.index_select(0, parent) for key, x in known.items()} | new
         read, is_stored = [], []
         for at, (variables, space) in enumerate(self.tensors):
             if at in self.tries:
                 nodes = self.nodes(at, len(variables), known)
                 read.append(self.tries[at][1].rows.index_select(0, nodes))
-                is_stored.append(read[-1] < space.rows)
+                if (at, len(variables)) not in known:
+                    is_stored.append(read[-1] < space.rows)
             elif at < self.operands:
                 read.append(space.find(sample, [known[a] for a in variables]))
         read = read[: self.operands]
@@ -84,39 +87,50 @@ class _Walk:
         is_long = self.indices.is_traced or _is_long(row)
         return _Chunk(rows, _Terms(row, count, is_long), read)
 
-    def nodes(self, at: int, depth: int, known: Mapping[str, Tensor]) -> Tensor:
+    def nodes(self, at: int, depth: int, known: _Known) -> Tensor:
         """Each term's node in a tensor's trie, after so many of its variables."""
         letters, trie = self.tries[at]
-        nodes = known[letters[0]]
-        for level, letter in zip(trie.levels, letters[1:depth], strict=False):
-            nodes = level.child(nodes, known[letter])
-        return nodes
+        if depth == 1 or (at, depth) in known:
+            return known[letters[0] if depth == 1 else (at, depth)]
+        parents = self.nodes(at, depth - 1, known)
+        return trie.levels[depth - 2].child(parents, known[letters[depth - 1]])
 
     def extended(
-        self, letter: str, sample: Tensor, known: Mapping[str, Tensor], most: int | None
-    ) -> tuple[Tensor, Tensor]:
-        """For each candidate: the term that it extends, and its entity."""
-        name, offers = self.loops[letter], []
-        first = self.indices.starts(name).index_select(0, sample)
-        counts = self.indices.sizes[name].index_select(0, sample)
-        source = torch.zeros_like(sample)  # of each term's list: 0 is the whole sample
+        self, letter: str, sample: Tensor, known: _Known, most: int | None
+    ) -> tuple[Tensor, _Known]:
+        """For each candidate: the term that it extends, and what is new about it."""
+        name, offers = self.loops[letter], {}
         for at, (letters, trie) in self.tries.items():
             if letter in letters[1:]:
                 level = trie.levels[(depth := letters.index(letter)) - 1]
                 nodes = self.nodes(at, depth, known)
                 start, end = (level.starts.index_select(0, nodes + i) for i in (0, 1))
-                offers.append(level)
-                source = source.masked_fill(
-                    shorter := end - start < counts, len(offers)
-                )
-                first, counts = start.where(shorter, first), counts.minimum(end - start)
-        total = _number(counts.sum())
-        _assert(total >= 0, "a count cannot be negative")
-        if most and total > most:
-            raise _TooMany(total)
-        parent, place = _runs(counts, total, first)
-        entity, source = place, source.index_select(0, parent)
-        for number, level in enumerate(offers, 1):
-            offered = level.entities.index_select(0, place * (source == number))
+                offers[at, depth + 1] = start, end - start, level.entities
+        if not offers:  # every entity of the sample
+            lists = self.indices.starts(name), self.indices.sizes[name]
+            first, counts = (x.index_select(0, sample) for x in lists)
+            parent, entity = _candidates(first, counts, most)
+            return parent, {letter: entity}
+        (key, (first, counts, entities)), *others = offers.items()
+        if not others:  # the places are its nodes, which spares a search
+            parent, place = _candidates(first, counts, most)
+            return parent, {letter: entities.index_select(0, place), key: place}
+        starts, lengths = (torch.stack([x[i] for x in offers.values()]) for i in (0, 1))
+        counts, source = lengths.min(0)
+        parent, place = _candidates(starts.gather(0, source[None])[0], counts, most)
+        source, entity = source.index_select(0, parent), torch.zeros_like(place)
+        for number, (_, _, entities) in enumerate(offers.values()):
+            offered = entities.index_select(0, place * (source == number))
             entity = offered.where(source == number, entity)
-        return parent, entity
+        return parent, {letter: entity}
+
+
+def _candidates(
+    first: Tensor, counts: Tensor, most: int | None
+) -> tuple[Tensor, Tensor]:
+    """For lists of these starts and lengths: each item's list, and its place."""
+    total = _number(counts.sum())
+    _assert(total >= 0, "a count cannot be negative")
+    if most and total > most:
+        raise _TooMany(total)
+    return _runs(counts, total, first)

@@ -34,7 +34,7 @@ class _Space:
     @property
     def listed(self) -> Tensor:
         """[order, rows]: its cells, or an empty tensor where it has them all."""
-        return self.indices.arange(0)
+        return self.indices.cached("no cells", lambda: self.indices.arange(0))
 
     @property
     def covers(self) -> Tensor | None:

@@ -8,7 +8,13 @@ from typing import Literal
 from ....core import Signature, TensorSpec, Term, letters
 from ....program.definition import product_op
 from ....program.program import Program
-from ....program.storage import read_once, stored_as_cells, tensor_space, written_once
+from ....program.storage import (
+    pooled_once,
+    read_once,
+    stored_as_cells,
+    tensor_space,
+    written_once,
+)
 from ....spec.layer import LayerSpec
 from ...python.arrays import repeated
 from ...python.library import Library
@@ -32,7 +38,7 @@ class PackedParts(LayerParts):
 
     @cached_property
     def printed_schedule(self) -> Program:
-        return written_once(super().printed_schedule)
+        return pooled_once(written_once(super().printed_schedule))
 
     def printer(self, sets_name: str = "cells") -> Packed:
         return Packed(self.library, self.spec, sets_name)
