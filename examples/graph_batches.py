@@ -27,7 +27,7 @@ class Batch(NamedTuple):
     y: Tensor
 
 
-class Graphs:
+class GraphArrays:
     def __init__(self, graphs: Sequence[Graph]) -> None:
         edges = [graph.adjacency.nonzero() for graph in graphs]
         self.node_counts = np.array([len(graph.nodes) for graph in graphs])

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from graph_batches import Array, Graph, Graphs
+from graph_batches import Array, Graph, GraphArrays
 from harness import InputError
 
 PARTS = ("train", "valid", "test")
@@ -22,7 +22,7 @@ LONGEST_CELL = 2**31 - 1  # csv refuses more than 128 KB unless told
 
 
 class Table(NamedTuple):
-    graphs: Graphs
+    graphs: GraphArrays
     train: Array  # the numbers of its graphs
     valid: Array
     test: Array
@@ -71,7 +71,7 @@ def read_table(
         file=sys.stderr,
     )
     lines = sorted(rows.keys() - skipped)
-    return Table(Graphs(graphs), train, valid, test, lines, skipped)
+    return Table(GraphArrays(graphs), train, valid, test, lines, skipped)
 
 
 def _split(

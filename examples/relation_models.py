@@ -111,10 +111,8 @@ class PaddedReasoner(PairReasoner):
         sizes = batch.batch.bincount()
         n, graphs = int(sizes.max()), torch.arange(len(sizes))
         place = torch.arange(len(batch.x)) - (sizes.cumsum(0) - sizes)[batch.batch]
-        (same, mirrored), (everywhere, diagonal) = (
-            self.encoder.weight,
-            self.encoder.bias,
-        )
+        same, mirrored = self.encoder.weight
+        everywhere, diagonal = self.encoder.bias
         edges = same.new_zeros(len(sizes), n, n, self.relations)
         graph, (i, j) = batch.batch[batch.edge_index[0]], place[batch.edge_index]
         edges[graph, i, j, batch.edge_attr] = 1

@@ -23,7 +23,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from graph_batches import Array, Batch, Graphs
+from graph_batches import Array, Batch, GraphArrays
 from graph_tables import Table
 from graph_training import WARM_UP, make_optimizers, positive_number
 from harness import (
@@ -44,6 +44,9 @@ from torch import Tensor, nn
 CPU = torch.device("cpu")
 TRAINING_ROUNDS = range(6, 13)  # each step draws one
 SCORED_PAIRS = 2000  # in a batch: small enough to stay in the cache
+# Each model's best on the validation rows, as is the batch size of 32.
+RATES = dict.fromkeys(MODELS, 0.012) | {"product": 0.005, "r-gcn": 0.005}
+DIVERGED = "the training diverged: lower --rate"
 
 
 def parse_options() -> argparse.Namespace:
@@ -69,7 +72,8 @@ def parse_options() -> argparse.Namespace:
     length("--steps", type=positive, help="train for this many steps, repeatably")
     default = "default: %(default)s"
     add("--batch-size", type=positive, default=32, help=default)
-    add("--rate", type=positive_number, default=0.012, help=default)
+    rates = ", ".join(f"{rate} for {model}" for model, rate in RATES.items())
+    add("--rate", type=positive_number, help=f"default: {rates}")
     add("--optimizer", choices=("adamw", "muon"), default="muon", help=default)
     add(
         "--most-rounds",
@@ -94,6 +98,7 @@ def parse_options() -> argparse.Namespace:
     parser.set_defaults(weight_decay=0.1)
     args = parser.parse_args()
     args.order = 1 if args.model == "r-gcn" else 2
+    args.rate = args.rate or RATES[args.model]
     return args
 
 
@@ -124,7 +129,7 @@ def train(args: argparse.Namespace, model: Reasoner, table: Table) -> int:
         logits = model(batch, int(random.choice(TRAINING_ROUNDS)))[-1]
         loss = nn.functional.cross_entropy(logits, batch.y[:, 0].long())
         if not loss.isfinite():
-            raise InputError("the training diverged: lower --rate")
+            raise InputError(DIVERGED)
         model.zero_grad()
         torch.autograd.backward(loss)
         nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
@@ -145,7 +150,7 @@ def train(args: argparse.Namespace, model: Reasoner, table: Table) -> int:
 
 
 @torch.inference_mode()
-def predict(model: Reasoner, graphs: Graphs, rows: Array, rounds: int) -> Tensor:
+def predict(model: Reasoner, graphs: GraphArrays, rows: Array, rounds: int) -> Tensor:
     """[rounds, rows, relations]. Batches go by size, which spares padding."""
     model.eval()
     order = graphs.node_counts[rows].argsort()
@@ -161,6 +166,8 @@ def validate(model: Reasoner, table: Table, most_rounds: int) -> dict[str, Any]:
     logits = predict(model, table.graphs, table.valid, most_rounds)
     answers = torch.from_numpy(table.graphs.targets[table.valid, 0]).long()
     losses = torch.stack([nn.functional.cross_entropy(x, answers) for x in logits])
+    if not losses.isfinite().all():
+        raise InputError(DIVERGED)
     by_round = " ".join(f"{loss:.4f}" for loss in losses)
     print(f"validation loss after each round: {by_round}", file=sys.stderr)
     best = int(losses.argmin())
@@ -175,6 +182,8 @@ def score_test(model: Reasoner, table: Table, rounds: int) -> dict[str, Any]:
     answers, lengths, paths = table.graphs.targets[table.test].astype(int).T
     logits = predict(model, table.graphs, table.test, rounds)[-1]
     is_right = logits.argmax(-1).numpy() == answers
+    if not lengths.any():  # the table has no k
+        return {"accuracy": is_right.mean()}
     by_length = {int(k): is_right[lengths == k].mean() for k in np.unique(lengths)}
     by_group = {
         f"{k},{b}": is_right[(lengths == k) & (paths == b)].mean()
@@ -203,6 +212,7 @@ def main() -> None:
     scores = validate(model, table, args.most_rounds)
     if not args.validate:
         scores = score_test(model, table, scores["rounds"]) | scores
+    if args.plot:
         curves = {args.model: scores["by_length"]}
         save_curve(args.plot, "path length k", "test accuracy", curves)
     report(

@@ -263,7 +263,7 @@ def test_a_run_fills_its_cpu_minutes_and_ends_within_them(
     chains, monkeypatch, tmp_path
 ):
     seconds = [20.0]  # a made-up clock: starting took 20 s, and a batch takes 1 s
-    graphs = example("graph_batches").Graphs
+    graphs = example("graph_batches").GraphArrays
     batch = graphs.batch
 
     def slow_batch(*args):

@@ -65,6 +65,22 @@ def test_line_ends_and_a_bom_change_nothing(tmp_path, lines, table, end):
     assert (other.test == table.test).all()
 
 
+def test_edges_give_one_graph_in_any_order_and_spacing(tmp_path, lines):
+    spellings = "x,y,ahead z,y,same", "z, y, same; x , y,ahead;"
+    lines[1:3] = [f"{edges}\tz,x\tbehind\t2\t1\ttest" for edges in spellings]
+    table, relations = data.read_relations(write(tmp_path, lines), 0)
+    assert sorted(relations) == sorted(NAMES)
+    torch.testing.assert_close(
+        *(table.graphs.batch(np.array([i]), "cpu") for i in (0, 1))
+    )
+
+
+def test_relations_that_differ_in_case_are_named(tmp_path, lines):
+    lines[1] = "x,y,same\tx,y\tSAME\t1\t1\ttest"
+    with pytest.raises(data.InputError, match="line 2: 'SAME' and 'same' differ"):
+        data.read_relations(write(tmp_path, lines), 0)
+
+
 @pytest.mark.parametrize(
     ("cells", "reason"),
     [
@@ -153,6 +169,18 @@ def test_three_columns_and_a_time_limit_are_enough(tmp_path, lines):
     short = ["\t".join(line.split("\t")[:3]) for line in lines]
     result = run(write(tmp_path, short), "--model", "r-gcn", "--cpu-minutes", 0.001)
     assert result["steps"] >= 1 and sum(result["rows"]) == len(lines) - 1
+    assert "accuracy" in result and "by_length" not in result
+
+
+def test_validating_leaves_the_test_rows_unscored(tmp_path, lines):
+    result = run(write(tmp_path, lines), "--model", "r-gcn", "--steps", 1, "--validate")
+    assert result["valid_loss"] > 0 and "accuracy" not in result
+
+
+def test_a_last_step_that_diverges_is_named(tmp_path, lines, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run(write(tmp_path, lines), "--model", "r-gcn", "--steps", 1, "--rate", 1e30)
+    assert "diverged" in capsys.readouterr().err
 
 
 def test_the_comparison_is_the_mean_of_a_models_runs(tmp_path):
