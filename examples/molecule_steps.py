@@ -45,12 +45,8 @@ def in_onnx_runtime(
     import onnxruntime
 
     x, edge_attr = (each.detach() for each in model.embedded(graph))
-    given, any_size = (
-        x,
-        graph.edge_index,
-        edge_attr,
-        graph.batch,
-    ), torch.export.Dim.DYNAMIC
+    given = x, graph.edge_index, edge_attr, graph.batch
+    any_size = torch.export.Dim.DYNAMIC
     shapes = *({axis: any_size} for axis in (0, 1, 0, 0)), None
     program: Any = torch.onnx.export(
         model.network.eval(), (*given, 1), dynamic_shapes=shapes, verbose=False
@@ -95,9 +91,8 @@ def main() -> None:
         name: partial(train_step, model) for name, model in models.items()
     }
     if args.onnx:
-        middle = table.graphs.node_counts.argsort(kind="stable")[
-            [len(table.graphs) // 2]
-        ]
+        by_size = table.graphs.node_counts.argsort(kind="stable")
+        middle = by_size[[len(by_size) // 2]]
         batches = [table.graphs.batch(middle, torch.device("cpu"))] * BATCHES
         print(f"{len(batches[0].x)} atoms")
         pair = {"GINE": build("gine", 1), "order 2": local}
@@ -105,9 +100,8 @@ def main() -> None:
             k: in_onnx_runtime(m, batches[0], args.threads) for k, m in pair.items()
         }
     best = dict.fromkeys(steps, float("inf"))
-    for _, (name, step) in itertools.product(
-        range(ROUNDS * (20 if args.onnx else 1)), steps.items()
-    ):
+    rounds = range(20 * ROUNDS if args.onnx else ROUNDS)
+    for _, (name, step) in itertools.product(rounds, steps.items()):
         start = time.perf_counter()
         for graphs in batches:
             step(graphs)

@@ -25,6 +25,17 @@ def equation(update: Update) -> str:
     return f"{','.join(reads)}->{writes}"
 
 
+def spelled_map(source: str, sets: Sets, target: str, axes: Sequence[int]) -> str:
+    """Such as "[ab] -> [a]", "[a:user] -> []" or "y[ab] -> x[ba]".
+
+    A side is named only if it is sparse. `axes` are those of the source that are read.
+    """
+    cell = letters(range(len(sets)))
+    if not source and any(name != "n" for name in sets):
+        cell = ", ".join(map("{}:{}".format, cell, sets))
+    return f"{source}[{cell}] -> {target}[{letters(axes)}]"
+
+
 class UpdatePrinter:
     """A notation has a method for each move, and `emit_<kind>` for steps but sums.
 

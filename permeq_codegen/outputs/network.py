@@ -153,7 +153,7 @@ def network_spec(
     if spec.local and spec.order > 2:
         raise PermeqError("--local is for --order 1 or 2: nodes, or pairs of nodes")
     if spec.hops and not (spec.local and spec.order == 2):
-        raise PermeqError("--hops limits the pairs of --local --order 2: add those")
+        raise PermeqError("--hops needs --local --order 2, whose pairs it limits")
     if spec.product and kind != "graph":
         raise PermeqError("--product is a block of graph networks: add --data graph")
     if spec.product and spec.order < 2:

@@ -39,10 +39,8 @@ def test_it_exports_with_dynamic_sizes(kind, settings):
     onnx = torch.onnx.export(program, dynamo=True, verbose=False).model_proto
     racing = [node for node in onnx.graph.node if node.op_type == "ScatterND"]
     assert all(a.s == b"none" for node in racing for a in node.attribute)
-    session, exported = (
-        onnxruntime.InferenceSession(onnx.SerializeToString()),
-        program.module(),
-    )
+    session = onnxruntime.InferenceSession(onnx.SerializeToString())
+    exported = program.module()
     for given in map(tensors, other_batches()):
         named = zip(session.get_inputs(), given, strict=True)
         (y,) = session.run(None, {slot.name: x.numpy() for slot, x in named})

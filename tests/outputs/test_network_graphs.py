@@ -306,7 +306,7 @@ def test_autocast():
         ({"edge_index": torch.tensor([[True], [False]])}, "integers, got torch.bool"),
         ({"edge_index": torch.tensor([[0, 1]])}, r"got \[1, 2\]. Transpose it"),
         ({"edge_index": torch.tensor([0, 1])}, r"\[2, edges\], got \[2\]"),
-        ({"edge_index": torch.tensor([[0], [4]])}, "node 4, but x has 4 nodes"),
+        ({"edge_index": torch.tensor([[0], [4]])}, "node 4, but .* add up to 4 nodes"),
         ({"edge_index": torch.tensor([[-1], [3]])}, "node -1"),
         ({"edge_index": torch.tensor([[1], [2]])}, r"\[1, 2\], which joins two"),
         ({"edge_attr": None}, r"edge_attr must be \[1, 2\], got None"),

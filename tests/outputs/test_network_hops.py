@@ -1,5 +1,7 @@
 """--hops, and the limit on the pairs of a network without it."""
 
+import pickle
+
 import networkx
 import pytest
 import torch
@@ -91,13 +93,21 @@ def test_a_large_sparse_graph_has_few_pairs():
         ("local 2", 20_000, "400,000,000 pairs"),
         ("local 2", 50_000, "2,500,000,000 pairs"),
         ("order 1", 20_000, "400,000,000 pairs"),
-        ("order 3", 2_000, "8,000,000,000 triples"),
+        ("order 3", 600, "216,000,000 triples"),
     ],
 )
 def test_too_many_pairs_are_refused_with_the_remedy(kind, n, size):
     net = file(kind).GraphNetwork(1, 0, 16, 1)
     with pytest.raises(ValueError, match=f"{size}.*--hops K"):
         net(torch.ones(n, 1), path(n))
+
+
+def test_graphs_stored_under_other_hops_are_refused(monkeypatch):
+    kind = file("hops").Graphs
+    stored = pickle.dumps(kind(path(5), [5]))
+    monkeypatch.setattr(kind, "hops", 3)  # as if the file had been generated again
+    with pytest.raises(ValueError, match="another --order, --hops"):
+        pickle.loads(stored)
 
 
 def test_a_hub_with_too_many_near_pairs_is_refused():

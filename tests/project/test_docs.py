@@ -88,11 +88,14 @@ def test_the_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(other), f"{target}#{anchor}"
 
 
-def test_the_readme_shows_a_real_op_and_lists_every_page():
-    readme = PAGES[0]
-    (op,) = (code for _, code in blocks(readme) if code.startswith("def "))
+def test_the_op_that_the_manual_shows_is_real():
+    page = blocks(ROOT / "docs" / "partitions.md")
+    (op,) = (code for _, code in page if code.startswith("def "))
     assert op in (ROOT / "generated" / "permeq_3to3.py").read_text()
-    assert all(f"docs/{page.name}" in readme.read_text() for page in PAGES[1:])
+
+
+def test_the_readme_lists_every_page():
+    assert all(f"docs/{page.name}" in PAGES[0].read_text() for page in PAGES[1:])
 
 
 def test_the_manual_stays_short():

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from ...core import expression as ex
-from ...core import letters
 from ...core.listing import Names
 from ...program.reduction import Operand, Reduction, loop_order
 from ..python.library import Library, runtime_names
 from ..python.tables import Code, literal
+from ..updates import spelled_map
 from .definition import Definition
 from .variants import JaxDefinition, SparseDefinition
 
@@ -103,11 +103,9 @@ class Steps:
 
 def map_key(source: Operand, target: Operand, sets: Mapping[str, str]) -> str:
     """That of the map from each cell of `source` to the target's at its indices."""
-    axes, names = letters(range(len(source.variables))), map(sets.get, source.variables)
-    if not source.cells and any(sets[v] != "n" for v in source.variables):
-        axes = ", ".join(map("{}:{}".format, axes, names))
-    read = letters(map(source.variables.index, target.variables))
-    return f"{source.cells}[{axes}] -> {target.cells}[{read}]"
+    names = tuple(sets[v] for v in source.variables)
+    axes = [source.variables.index(v) for v in target.variables]
+    return spelled_map(source.cells, names, target.cells, axes)
 
 
 def space_of(operand: Operand, sets: Mapping[str, str]) -> str:

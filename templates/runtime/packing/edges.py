@@ -58,7 +58,10 @@ def _edge_cells(edge_index: Tensor, indices: _Indices) -> Tensor:
     graph = _AllCells(indices, ["n"]).sample
     if (outside := (edges < 0) | (edges >= len(graph))).any():
         node = int(edges[outside][0])
-        raise ValueError(f"edge_index names node {node}, but x has {len(graph)} nodes.")
+        raise ValueError(
+            f"edge_index names node {node}, but the graphs' sizes add up to "
+            f"{len(graph)} nodes."
+        )
     if (crossing := graph[edges[0]] != graph[edges[1]]).any():
         raise ValueError(
             f"edge_index has the edge {edges[:, crossing][:, 0].tolist()}, which joins "
@@ -90,13 +93,14 @@ def _pairs_within(
 ) -> Tensor:
     """[2, count]: each (a, b) where at most `hops` edges lead one way or the other.
 
-    The edges are sorted by source. A step may try at `most` so many pairs.
+    The edges are sorted by source. A step that would try over `most` pairs raises.
     """
     _assert((nodes := _number(sizes.sum())) >= 0, "sizes cannot be negative.")
     degrees = _tally(source, nodes)
-    start = end = torch.arange(nodes, device=source.device)
+    start = end = torch.arange(nodes, device=source.device)  # of the newest pairs
+    pairs = torch.stack([start, end])
     for _ in range(hops):
-        counts, known = degrees.index_select(0, end), start.shape[0]
+        counts = degrees.index_select(0, end)
         _assert((total := _number(counts.sum())) >= 0, "a count cannot be negative.")
         if not _is_tracing() and total > most:
             raise ValueError(
@@ -105,13 +109,11 @@ def _pairs_within(
                 "or fewer --hops, or on dense graphs none."
             )
         pair, edge = _runs(counts, total, _starts(degrees).index_select(0, end))
-        further = torch.stack(
-            [start.index_select(0, pair), target.index_select(0, edge)]
-        )
-        (start, end), _ = _distinct(
-            torch.cat([torch.stack([start, end]), further], 1), nodes
-        )
-        if not _is_tracing() and len(start) == known:
+        further = start.index_select(0, pair), target.index_select(0, edge)
+        ends, rank = _distinct(torch.cat([pairs, torch.stack(further)], 1), nodes)
+        is_old = _tally(rank.narrow(0, 0, pairs.shape[1]), ends[0].shape[0])
+        new, pairs = (is_old == 0).nonzero()[:, 0], torch.stack(ends)
+        start, end = (each.index_select(0, new) for each in ends)
+        if not _is_tracing() and not len(new):
             break
-    both = torch.stack([torch.cat([start, end]), torch.cat([end, start])])
-    return torch.stack(_distinct(both, nodes)[0])
+    return torch.stack(_distinct(torch.cat([pairs, pairs.flip(0)], 1), nodes)[0])

@@ -29,7 +29,8 @@ _AnyGraphs = TypeVar("_AnyGraphs", bound="_Graphs")
 class _Graphs:
     """A batch of graphs, with the index tensors that its file's network reads."""
 
-    order: ClassVar[int]  # of the largest tensor that has every cell
+    order: ClassVar[int]  # of the network's largest tensor
+    hops: ClassVar[int] = 0  # 0 where that tensor has every cell
     max_cells: ClassVar[int] = 2**27
     adds_repeats: ClassVar[bool]  # or else an edge has the mean of its repeats
     maps: ClassVar[Sequence[str]]  # those that the network moves rows along
@@ -44,7 +45,7 @@ class _Graphs:
     def _read(self, edge_index: Tensor, sizes: Any, ahead: bool = False) -> None:
         with _outside_inference_mode():
             indices = _read_sizes(sizes, ["n"], [edge_index]).for_call()
-            if not indices.is_traced and self.order > 1:
+            if not indices.is_traced and self.order > 1 and not self.hops:
                 self._check_size(indices.host_count(("n",) * self.order))
             columns, nodes = _edge_cells(edge_index, indices), indices.count(["n"])
             self.ends, self.edge_of_column = _distinct(columns, nodes)
@@ -185,10 +186,18 @@ class _Graphs:
             return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
 
         outline = _with_each_tensor(outlined, self._state())
-        sizes = list(map(len, values))
-        return {"outline": outline, "sizes": sizes, "values": torch.cat(values)}
+        state = {"outline": outline, "sizes": list(map(len, values))}
+        return state | {"values": torch.cat(values), "options": self._options()}
+
+    def _options(self) -> tuple[int, int, bool]:
+        return self.order, self.hops, self.adds_repeats
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.get("options", self._options()) != self._options():
+            raise ValueError(
+                "These Graphs were stored for a network with another --order, --hops "
+                "or --local: build them again."
+            )
         values = iter(state["values"].split(state["sizes"]))
 
         def filled(like: Tensor) -> Tensor:

@@ -49,10 +49,8 @@ class _Indices:
             twin = copy.copy(self)  # on aliases, so that the sizes hold no cycle
             twin.sizes = {name: sizes.detach() for name, sizes in self.sizes.items()}
             if any("_batch_indices" in vars(sizes) for sizes in self.sizes.values()):
-                self.sizes, twin.sizes = (
-                    twin.sizes,
-                    self.sizes,
-                )  # they are taken
+                # Another Packing has marked these tensors.
+                self.sizes, twin.sizes = twin.sizes, self.sizes
             for sizes in self.sizes.values():
                 vars(sizes)["_batch_indices"] = twin
 

@@ -10,6 +10,7 @@ from ....program.storage import maps_in, space_of
 from ....spec.layer import LayerSpec
 from ...python.tables import literal
 from ...render import render
+from ...updates import spelled_map
 from ..parts import LayerParts
 
 
@@ -63,14 +64,10 @@ def index_sets(signature: Signature) -> tuple[str, ...]:
 
 
 def map_key(each: Map) -> str:
-    """Such as "[ab] -> [a]", "[a:user] -> []" or "y[ab] -> x[ba]"."""
     source, target = (
         space_name(s) if s.name else "" for s in (each.source, each.target)
     )
-    axes = letters(range(len(each.source.sets)))
-    if not source and any(name != "n" for name in each.source.sets):
-        axes = ", ".join(map("{}:{}".format, axes, each.source.sets))
-    return f"{source}[{axes}] -> {target}[{letters(each.axes)}]"
+    return spelled_map(source, each.source.sets, target, each.axes)
 
 
 def space_name(space: Space) -> str:
