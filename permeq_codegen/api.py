@@ -56,8 +56,13 @@ def import_source(source: str) -> ModuleType:
         filename = module.__file__ = f"{name}.py"
         # Lets tracebacks and inspect.getsource show the code.
         linecache.cache[filename] = len(source), None, source.splitlines(True), filename
-        exec(compile(source, filename, "exec"), module.__dict__)
+        # As an import does. Otherwise `inspect` searches every module, again and again.
         sys.modules[name] = module
+        try:
+            exec(compile(source, filename, "exec"), module.__dict__)
+        except BaseException:
+            del sys.modules[name]
+            raise
     return sys.modules[name]
 
 

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 from unittest import mock
@@ -17,6 +18,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"  # for the tests of sharding
 torch.set_num_threads(1)  # the tests run in parallel processes
+gc.set_threshold(50_000, 20, 100)  # a full collection walks millions of objects
 
 
 def pytest_addoption(parser):

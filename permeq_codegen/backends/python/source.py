@@ -4,16 +4,24 @@ import ast
 import builtins
 import re
 import textwrap
+from functools import lru_cache
 
 from ...errors import PermeqError
 from .overflow import join_literals, lift_comments, split_literals
 
 CLASS_SLOT = "_ClassName_"  # a placeholder, until the real name is known not to collide
+_BEFORE_DEFINITION = re.compile(r"(?<=\S\n)\n\n(?=def |class )")
 _TABLE_ROWS = re.compile(r"(?<=[{(\[]\n)(?: {4}.*\n)+(?=[})\]]  # fmt: skip)")
 
 
 def format_python(source: str, line_length: int) -> str:
     """`source` as black leaves it, with overlong prose and messages wrapped as well."""
+    pieces = _BEFORE_DEFINITION.split(source)
+    return "\n\n".join(_formatted(piece, line_length) for piece in pieces)
+
+
+@lru_cache(maxsize=4096)  # most of a file is helpers that the last one had too
+def _formatted(source: str, line_length: int) -> str:
     import black
 
     mode = black.Mode({black.mode.TargetVersion.PY310}, line_length)
