@@ -138,13 +138,9 @@ def least_work(case: Case) -> tuple[float, float]:
 
 
 def _native(work: Workload, flags: str = "", **options: Any) -> Contender:
-    # Another line length gives another file, which has not compiled anything yet.
-    contender = work.ours(native=True, line_length=200 + len(flags), **options)
-    compiler = f"{os.environ.get('CXX', 'c++')} {flags}"
-    with mock.patch.dict(os.environ, CXX=compiler):
-        if not contender.module.uses_native(work.x):  # type: ignore[operator]
-            raise SystemExit("The kernels would not run: see the warning above.")
-    return contender
+    with mock.patch.dict(os.environ, CXX=f"{os.environ.get('CXX', 'c++')} {flags}"):
+        # Another line length gives another file, which has not compiled anything yet.
+        return work.ours(native=True, line_length=200 + len(flags), **options)
 
 
 def speed(names: list[str], seconds: float, threads: list[int]) -> Iterator[Row]:
@@ -210,15 +206,15 @@ def memory(names: list[str], *_: object) -> Iterator[Row]:
         work = Workload(CASES[name])
         contender = _native(work)
         contender.train()
-        file = contender.module.forward.__globals__
-        ((key, entry),) = list(file["_native"].entries.items())[-1:]
+        entries = contender.module.forward.__globals__["_native"].entries
         answers: list[int] = []
 
-        def recorded(*given: bytes, run: Any = entry, to: Any = answers) -> Any:
+        def recorded(run: Any, *given: bytes, to: Any = answers) -> Any:
             to.append(run(*given))
             return to[-1]
 
-        with mock.patch.dict(file["_native"].entries, {key: recorded}):
+        spies = {key: partial(recorded, entry) for key, entry in entries.items()}
+        with mock.patch.dict(entries, spies):
             tensors = peak_bytes(contender.train, "cpu")
         given = sum(t.nbytes for t in tree_leaves([work.x, contender.gradients]))
         peak = given + tensors + max(answers[1:])  # the first is a size, not scratch

@@ -211,7 +211,7 @@ def test_verify_passes_it_and_finds_a_fault(cli, tmp_path, order, options):
         (2, {"data": "graph", "product": True}, "leave --product out"),
         (3, {"data": "graph"}, "--order 1 or 2"),
         (2, {"data": "graph", "tuned": True}, "--tuned is for dense"),
-        (1, {"data": "graph", "hops": 2}, "--local --order 2: add"),
+        (1, {"data": "graph", "hops": 2}, "--hops needs --local --order 2"),
         (2, {"data": "graph", "hops": 0}, "hops must be a whole number, 1 or more"),
     ],
 )

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from layers import assert_same, make, sample
+from layers import assert_same, make, needs_compiler, sample
 
-from benchmarks import compare, formulas, gpu_products, products
+from benchmarks import compare, formulas, gpu_products, native, products
 from benchmarks.__main__ import main
 from benchmarks.algorithm2 import Algorithm2
 from benchmarks.cases import plain
@@ -121,3 +121,10 @@ def test_cuequivariance_gets_the_shapes_that_it_documents(monkeypatch):
     x = [torch.randn(2, 3, 3, 4, width) for width in (5, 5, 1, 5)]
     found, wanted = formulas.peer_triangle(real, *x), formulas.triangle(real, *x)
     torch.testing.assert_close(found, wanted)
+
+
+@needs_compiler
+@pytest.mark.filterwarnings("ignore:The native kernels could not be built")
+def test_a_native_contender_is_built_with_its_flags():
+    with pytest.raises(SystemExit, match="would not run"):
+        native._native(Workload(plain(1, 1, 1, 3, 2, 2)), "--no-such-flag")

@@ -62,7 +62,8 @@ def test_the_tutorial_makes_its_tensors_on_the_device_of_its_inputs(
     cli, tmp_path, monkeypatch
 ):
     page = [code for _, code in blocks(ROOT / "docs" / "tutorial.md")]
-    (tmp_path / "pyproject.toml").write_text(page[0])
+    settings = next(code for code in page if code.startswith("# pyproject.toml"))
+    (tmp_path / "pyproject.toml").write_text(settings)
     assert cli("sync", "--config", tmp_path / "pyproject.toml").exit_code == 0
     monkeypatch.syspath_prepend(tmp_path)
     namespace = {"torch": torch, "nn": torch.nn}
