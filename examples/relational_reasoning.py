@@ -45,7 +45,7 @@ CPU = torch.device("cpu")
 TRAINING_ROUNDS = range(6, 13)  # each step draws one
 SCORED_PAIRS = 2000  # in a batch: small enough to stay in the cache
 # Each model's best on the validation rows, as is the batch size of 32.
-RATES = dict.fromkeys(MODELS, 0.012) | {"product": 0.005, "r-gcn": 0.005}
+RATES = dict.fromkeys(MODELS, 0.012) | {"r-gcn": 0.005}
 DIVERGED = "the training diverged: lower --rate"
 
 
