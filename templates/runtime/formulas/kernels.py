@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, Protocol
@@ -61,6 +62,9 @@ class _Fused(_Formula):
     def __init__(self, plain: _Formula, *kernels: _FormulaKernels) -> None:
         self.plain, self.kernels = plain, kernels
         super().__init__(plain.definition, *plain.axes)
+        forward = _Recomputed.forward
+        # Function.apply would build this on each call, which costs as much as a kernel.
+        vars(forward)["__signature__"] = inspect.signature(forward)
 
     def suited(self, x: Tensor) -> _FormulaKernels | None:
         return next((each for each in self.kernels if each.suits(x)), None)

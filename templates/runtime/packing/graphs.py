@@ -44,12 +44,13 @@ class _Graphs:
 
     def _read(self, edge_index: Tensor, sizes: Any, ahead: bool = False) -> None:
         with _outside_inference_mode():
-            indices = _read_sizes(sizes, ["n"], [edge_index]).for_call()
+            batch = _read_sizes(sizes, ["n"], [edge_index])
+            indices = batch.for_call()
             if not indices.is_traced and self.order > 1 and not self.hops:
                 self._check_size(indices.host_count(("n",) * self.order))
             columns, nodes = _edge_cells(edge_index, indices), indices.count(["n"])
             self.ends, self.edge_of_column = _distinct(columns, nodes)
-            self._index(indices.sizes["n"])
+            self._index(batch)
             if ahead and not indices.is_traced:
                 self._prepare(self._cells())
 
@@ -63,9 +64,19 @@ class _Graphs:
                 "--local --order 2 --hops K."
             )
 
-    def _index(self, sizes: Tensor) -> None:
-        """Set `packing`, and what else the network reads."""
+    def _index(self, batch: _Indices) -> None:
+        """Call `_pack`, and set what else the network reads."""
         raise NotImplementedError
+
+    def _pack(self, kind: Any, batch: _Indices, **cells: Tensor | None) -> None:
+        """Set `packing` without checking the batch again. None means every pair."""
+        pairs = "n", "n"
+        batch.listed.update({(f"x.{name}", pairs): at for name, at in cells.items()})
+        self.packing = object.__new__(kind)._hold(batch)
+        has_all = any(at is None for at in cells.values())
+        self.packing._count([*kind.packed_axes, *[pairs] * has_all])
+        if cells and not batch.for_call().is_traced:
+            self.packing._prepare()
 
     def _prepare(self, cells: _Cells) -> None:
         """Make now what the network would make when it first needs it."""
