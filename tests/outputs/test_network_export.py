@@ -79,3 +79,8 @@ def test_a_model_that_builds_its_graphs_exports(strict):
         assert_same(
             program.module()(*with_sizes(graphs)), plain(*tensors(graphs)), 1e-4
         )
+    x, edge_index, edge_attr, sizes = with_sizes(rings(3, 3))
+    crossing = torch.stack([edge_index[0], 5 - edge_index[1]])
+    for edges, nodes in (crossing, sizes), (edge_index, torch.tensor([3, 4])):
+        with pytest.raises(RuntimeError, match="Runtime assertion failed"):
+            program.module()(x, edges, edge_attr, nodes)

@@ -8,7 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .indices import _MOST_ROWS, _assert, _Axes, _Indices, _number, _on_host, _tally
+from .indices import (
+    _MOST_ROWS,
+    _assert,
+    _assert_none,
+    _Axes,
+    _Indices,
+    _on_host,
+    _tally,
+)
 from .spaces import _AllCells, _Space
 
 
@@ -60,7 +68,7 @@ def _read_sizes(given: Any, names: Sequence[str], like: Sequence[Any]) -> _Indic
     indices = _Indices({name: each.to(device) for name, each in sizes.items()}, {})
     if indices.for_call().is_traced:
         negative = torch.cat([*indices.sizes.values()]) < 0
-        _assert(_number(negative.sum()) == 0, "sizes cannot be negative.")
+        _assert_none(negative, "sizes cannot be negative.")
         return indices
     indices.host = _on_host(sizes)
     for name, what in labels.items():
@@ -110,7 +118,7 @@ def _refuse(
 ) -> None:
     """Name the first bad cell. A traced graph can only assert that there is none."""
     if indices.is_traced:
-        _assert(_number(bad.sum()) == 0, f"{what} has a cell{fault}")
+        _assert_none(bad, f"{what} has a cell{fault}")
     elif bad.any():
         cell = tuple(cells[:, bad][:, 0].tolist())
         raise ValueError(f"{what} has the cell {cell}{fault}")

@@ -9,6 +9,7 @@ from ..pytorch.graphs import _shape
 from .checks import _read_cells
 from .indices import (
     _assert,
+    _assert_none,
     _Indices,
     _is_tracing,
     _number,
@@ -29,15 +30,15 @@ def _graph_sizes(x: Tensor, batch: Tensor | None, batch_size: int | None) -> Ten
     if batch.shape != x.shape[:1]:
         raise ValueError(f"batch must be [nodes] = [{len(x)}], got {_shape(batch)}.")
     numbers = nn.functional.pad(batch, (1, 0))
-    faults = _number((batch < numbers[:-1]).sum())
+    decreases = batch < numbers[:-1]
     fault = "batch must number the graphs from 0, in increasing order."
     if _is_tracing():
-        _assert(faults == 0, fault)
+        _assert_none(decreases, fault)
         if batch_size is None:
             batch_size = _number(numbers.max() + 1)
             _assert(batch_size >= 1, fault)
         return _tally(batch, batch_size)
-    if faults:
+    if decreases.any():
         raise ValueError(fault)
     sizes = batch.bincount(minlength=max(batch_size or 0, 0))
     if batch_size is not None and len(sizes) != batch_size:

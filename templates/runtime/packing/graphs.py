@@ -14,9 +14,8 @@ from .cells import _Cells
 from .checks import _read_sizes
 from .edges import _distinct, _edge_cells, _graph_sizes
 from .indices import (
-    _assert,
+    _assert_none,
     _Indices,
-    _number,
     _outside_inference_mode,
     _sum_rows,
 )
@@ -124,7 +123,7 @@ class _Graphs:
             return _features("x", x, nodes, x.shape[1])
         # An export that knew the two counts to be equal would refuse a single node.
         is_wrong = indices.sizes["n"].sum() != x.shape[0]
-        _assert(_number(is_wrong.long()) == 0, "x must have the rows that sizes give.")
+        _assert_none(is_wrong, "x must have the rows that sizes give.")
         indices.shaped.update(indices.counts)
         return x.index_select(0, indices.arange(nodes))
 

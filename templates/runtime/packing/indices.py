@@ -122,10 +122,7 @@ class _Indices:
         key = tuple(sorted(axes))
         if key and self.host is None and key not in self.shaped:
             is_wrong = self.per_sample(key).sum() != rows
-            _assert(
-                _number(is_wrong.long()) == 0,
-                f"{what} must have the rows that sizes give.",
-            )
+            _assert_none(is_wrong, f"{what} must have the rows that sizes give.")
             self.counts[key] = rows
             self.shaped.add(key)
             self.made.clear()
@@ -217,6 +214,11 @@ def _assert(condition: Any, fault: str) -> None:
         untyped._check(condition)  # a strict export fails on a message
     elif not untyped.jit.is_tracing():
         untyped._check(condition, lambda: fault)
+
+
+def _assert_none(bad: Tensor, fault: str) -> None:
+    """That no element is true. A strict export would take `== 0` as given."""
+    _assert(_number(bad.sum()) <= 0, fault)
 
 
 def _starts(counts: Tensor) -> Tensor:
