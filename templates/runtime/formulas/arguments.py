@@ -1,7 +1,9 @@
-"""The arguments of a formula that are not operands with axes."""
+"""A formula's dtype, and its arguments that are not operands with axes."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,6 +16,12 @@ def _condition(name: str, where: Tensor) -> Tensor:
         found = getattr(where, "dtype", type(where).__name__)
         raise ValueError(f"{name} must be a boolean tensor, got {found}")
     return where[..., None]
+
+
+def _common_dtype(tensors: Sequence[Tensor]) -> torch.dtype:
+    """Integers and booleans count in int64."""
+    inexact = {x.dtype for x in tensors if x.is_floating_point() or x.is_complex()}
+    return functools.reduce(torch.promote_types, inexact or [torch.long])
 
 
 def _are_whole(*values: Tensor | float) -> bool:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
-from .arguments import _are_whole
+from .arguments import _are_whole, _common_dtype
 from .function import _Formula, _is_exporting, _Recomputed
 from .rows import _one_of_batch
 
@@ -47,7 +46,7 @@ class _FormulaKernels(Protocol):
 def _would_run(suits: Callable[[Tensor], bool], operands: Any, exact: bool) -> bool:
     """Whether they suit once they are promoted. If `exact`, integers stay integers."""
     tensors = [x for x in operands if isinstance(x, Tensor)]
-    dtype = reduce(torch.promote_types, [x.dtype for x in tensors], torch.long)
+    dtype = _common_dtype(tensors)
     if dtype == torch.long and not (exact and _are_whole(*operands)):
         dtype = torch.get_default_dtype()
     return bool(tensors) and all(suits(x.new_empty(0, dtype=dtype)) for x in tensors)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..packing.indices import _is_tracing
 from ..pytorch.entities import _IndexSet
+from .arguments import _common_dtype
 from .function import _Formula, _is_exporting
 
 
@@ -24,12 +25,6 @@ def _contract(
     dtype = _common_dtype(factors)
     y = product(*cells, *[x.to(dtype) for x in factors])
     return (y if divisor is None else y / divisor).to(dtype)
-
-
-def _common_dtype(factors: Sequence[Tensor]) -> torch.dtype:
-    """Integers and booleans count in int64."""
-    inexact = {x.dtype for x in factors if x.is_floating_point() or x.is_complex()}
-    return functools.reduce(torch.promote_types, inexact or [torch.long])
 
 
 def _divisor_for(summed: Sequence[_IndexSet], order: int) -> Tensor | float:

@@ -13,7 +13,8 @@ from torch import Tensor
 from ..common.products import _check_product
 from ..packing.cells import _Cells
 from ..packing.maps import _prepare_map, _wide
-from .products import _common_dtype, _contract, _Contraction
+from .arguments import _common_dtype
+from .products import _contract, _Contraction
 from .rows import _layout
 from .tries import _trie
 

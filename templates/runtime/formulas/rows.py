@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..packing.cells import _Cells, _Spaces
 from ..packing.indices import _Indices
+from .arguments import _common_dtype
 from .function import _Formula, _is_exporting
 
 
@@ -63,11 +64,10 @@ class _RowBatch(_Spaces):
         self, packing: Any, spaces: Mapping[str, str], *x: Tensor, exact: bool = False
     ) -> None:
         super().__init__(packing, self.kind)
-        self.dtype, self.device = torch.long, self.indices.device
         for (name, space), t in zip(spaces.items(), x, strict=True):
             channels = t.shape[-1] if torch.is_tensor(t) and t.dim() else 0
             self.check(name, t, space, channels)
-            self.dtype = torch.promote_types(self.dtype, t.dtype)
+        self.dtype, self.device = _common_dtype(x), self.indices.device
         if self.dtype == torch.long and not exact:
             self.dtype = torch.get_default_dtype()
         self.operands = [t.to(self.dtype) for t in x]

@@ -72,8 +72,8 @@ class _Graphs:
         pairs = "n", "n"
         batch.listed.update({(f"x.{name}", pairs): at for name, at in cells.items()})
         self.packing = object.__new__(kind)._hold(batch)
-        has_all = any(at is None for at in cells.values())
-        self.packing._count([*kind.packed_axes, *[pairs] * has_all])
+        complete = [pairs for at in cells.values() if at is None]
+        self.packing._count([*kind.packed_axes, *complete])
         if cells and not batch.for_call().is_traced:
             self.packing._prepare()
 
